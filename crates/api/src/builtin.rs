@@ -1,0 +1,29 @@
+//! The Kubernetes resources that muster itself reads and writes.
+
+use crate::Resource;
+
+const RBAC: &str = "rbac.authorization.k8s.io";
+const ADMISSION: &str = "admissionregistration.k8s.io";
+
+pub const NAMESPACE: &Resource = &Resource::cluster_scoped("", "v1", "Namespace", "namespaces");
+pub const NODE: &Resource = &Resource::cluster_scoped("", "v1", "Node", "nodes");
+pub const CONFIG_MAP: &Resource = &Resource::namespaced("", "v1", "ConfigMap", "configmaps");
+pub const SECRET: &Resource = &Resource::namespaced("", "v1", "Secret", "secrets");
+pub const SERVICE_ACCOUNT: &Resource = &Resource::namespaced("", "v1", "ServiceAccount", "serviceaccounts");
+pub const LEASE: &Resource = &Resource::namespaced("coordination.k8s.io", "v1", "Lease", "leases");
+pub const CLUSTER_ROLE: &Resource = &Resource::cluster_scoped(RBAC, "v1", "ClusterRole", "clusterroles");
+pub const CLUSTER_ROLE_BINDING: &Resource =
+    &Resource::cluster_scoped(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings");
+pub const ROLE_BINDING: &Resource = &Resource::namespaced(RBAC, "v1", "RoleBinding", "rolebindings");
+pub const CSR: &Resource = &Resource::cluster_scoped(
+    "certificates.k8s.io",
+    "v1",
+    "CertificateSigningRequest",
+    "certificatesigningrequests",
+);
+pub const CRD: &Resource =
+    &Resource::cluster_scoped("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub const ADMISSION_POLICY: &Resource =
+    &Resource::cluster_scoped(ADMISSION, "v1", "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+pub const SELF_ACCESS_REVIEW: &Resource =
+    &Resource::cluster_scoped("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");

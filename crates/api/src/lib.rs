@@ -1,0 +1,13 @@
+//! Resource types, their CRDs, conditions and well-known names.
+//!
+//! Types here are for reading and for generating schemas. They drop what they do not name, so an
+//! object is changed by a patch of the fields in question and never by writing a decoded copy back.
+
+pub mod builtin;
+pub mod condition;
+mod meta;
+mod resource;
+
+pub use condition::{Condition, Conditions, Truth};
+pub use meta::{Key, Meta, Object, OwnerReference, Unread};
+pub use resource::{Kind, Resource};

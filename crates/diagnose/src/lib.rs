@@ -1,0 +1,1 @@
+//! Readers for what people hand to muster.

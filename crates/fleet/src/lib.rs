@@ -1,0 +1,1 @@
+//! Decisions about registration and works, as pure functions.

@@ -1,0 +1,1 @@
+//! Local control planes, for muster dev and for tests.

@@ -1,0 +1,1 @@
+//! Transport, watches, caches, queues, leader election and the apply engine.
