@@ -7,6 +7,8 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::schema::{QUALIFIED_NAME, keyed};
+
 /// The longest message written, in bytes. The schema allows 32,768; a status holds many conditions.
 pub const MESSAGE_LIMIT: usize = 2048;
 
@@ -35,18 +37,21 @@ impl fmt::Display for Truth {
 pub struct Condition {
     /// The aspect, in CamelCase.
     #[serde(rename = "type")]
+    #[schemars(length(max = 316), pattern(QUALIFIED_NAME))]
     pub type_: String,
     /// Whether it holds.
     pub status: Truth,
     /// A stable name for the cause, in CamelCase.
+    #[schemars(length(min = 1, max = 1024), pattern("^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$"))]
     pub reason: String,
     /// The cause, for people.
+    #[schemars(length(max = 32768))]
     pub message: String,
     /// When the status last changed.
-    #[schemars(with = "String")]
     pub last_transition_time: Timestamp,
     /// The generation of the object that this was judged from.
     #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[schemars(range(min = 0))]
     pub observed_generation: Option<i64>,
 }
 
@@ -77,6 +82,7 @@ impl Condition {
 /// At most one condition of each type. Several writers share the list, so order and foreign entries are kept.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(transform = keyed("type"))]
 pub struct Conditions(Vec<Condition>);
 
 impl Conditions {

@@ -4,10 +4,17 @@
 //! object is changed by a patch of the fields in question and never by writing a decoded copy back.
 
 pub mod builtin;
+pub mod cluster;
 pub mod condition;
+pub mod crd;
 mod meta;
+mod model;
 mod resource;
+mod scalar;
+mod schema;
+pub mod work;
 
 pub use condition::{Condition, Conditions, Truth};
 pub use meta::{Key, Meta, Object, OwnerReference, Unread};
 pub use resource::{Kind, Resource};
+pub use scalar::Quantity;

@@ -1,0 +1,53 @@
+//! Values that JSON may spell as either a number or a string.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
+use serde::de::{self, Deserializer, Visitor};
+use serde::{Deserialize, Serialize};
+
+/// An amount of a resource as Kubernetes writes it, such as `500m` or `16Gi`. Equality is by text.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Quantity(pub String);
+
+impl<'de> Deserialize<'de> for Quantity {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(QuantityVisitor)
+    }
+}
+
+struct QuantityVisitor;
+
+impl Visitor<'_> for QuantityVisitor {
+    type Value = Quantity;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a quantity: an integer or a string such as \"16Gi\"")
+    }
+
+    fn visit_i64<E: de::Error>(self, amount: i64) -> Result<Quantity, E> {
+        Ok(Quantity(amount.to_string()))
+    }
+
+    fn visit_u64<E: de::Error>(self, amount: u64) -> Result<Quantity, E> {
+        Ok(Quantity(amount.to_string()))
+    }
+
+    fn visit_str<E: de::Error>(self, amount: &str) -> Result<Quantity, E> {
+        Ok(Quantity(amount.to_owned()))
+    }
+}
+
+impl JsonSchema for Quantity {
+    fn schema_name() -> Cow<'static, str> {
+        "Quantity".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        json_schema!({
+            "x-kubernetes-int-or-string": true,
+            "pattern": r"^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$",
+        })
+    }
+}
