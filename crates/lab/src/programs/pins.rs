@@ -1,0 +1,49 @@
+//! The conda-forge packages that we fetch, for `linux-64`. Their programs are statically linked.
+
+use super::Program;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Package<'a> {
+    pub file: &'a str,
+    pub sha256: &'a str,
+    pub size: u64,
+    /// The files to keep from its `bin` folder.
+    pub programs: &'static [&'static str],
+}
+
+impl Package<'_> {
+    /// The file's name without its extension.
+    pub fn name(&self) -> &str {
+        self.file.trim_end_matches(".conda").trim_end_matches(".tar.bz2")
+    }
+}
+
+pub fn package_of(program: Program) -> Package<'static> {
+    const SERVERS: &[&str] = &["kube-apiserver", "kube-controller-manager"];
+    match program {
+        Program::Etcd => Package {
+            file: "etcd-3.4.16-ha8f183a_0.tar.bz2",
+            sha256: "0ecaf7feef2caa0eb0d9f7fb5054c40a54d269167020ec870f8697617361e8a4",
+            size: 23_939_076,
+            programs: &["etcd"],
+        },
+        Program::ApiServer | Program::ControllerManager => Package {
+            file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
+            sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
+            size: 62_080_794,
+            programs: SERVERS,
+        },
+        Program::Kubectl => Package {
+            file: "kubernetes-client-1.34.3-h6950dcc_0.conda",
+            sha256: "1d64241b9bc5bd6513094543b98e19ce80918b9df392cee6e001aebaafadcc8e",
+            size: 26_335_888,
+            programs: &["kubectl"],
+        },
+        Program::ApiServer1_18 | Program::ControllerManager1_18 => Package {
+            file: "kubernetes-server-1.18.8-haa36a5b_0.tar.bz2",
+            sha256: "00103989b445ec2c75ec8ea5489d396c3b2be9a1f53a79c9365326c1bfe379d2",
+            size: 63_309_986,
+            programs: SERVERS,
+        },
+    }
+}
