@@ -1,1 +1,3 @@
 //! Readers for what people hand to muster.
+
+pub mod input;
