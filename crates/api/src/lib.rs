@@ -3,18 +3,26 @@
 //! Types here are for reading and for generating schemas. They drop what they do not name, so an
 //! object is changed by a patch of the fields in question and never by writing a decoded copy back.
 
+pub mod addon;
 pub mod builtin;
+pub mod claim;
 pub mod cluster;
+pub mod cluster_set;
 pub mod condition;
 pub mod crd;
 mod meta;
 mod model;
+pub mod placement;
+pub mod profile;
 mod resource;
+pub mod rollout;
 mod scalar;
 mod schema;
+pub mod selector;
 pub mod work;
 
 pub use condition::{Condition, Conditions, Truth};
 pub use meta::{Key, Meta, Object, OwnerReference, Unread};
 pub use resource::{Kind, Resource};
-pub use scalar::Quantity;
+pub use scalar::{IntOrString, Quantity};
+pub use selector::{InvalidSelector, LabelSelector};

@@ -21,7 +21,9 @@ macro_rules! model {
     (@next $attrs:tt $name:ident [$($done:tt)*] [$($values:tt)*]
         $(#[$($attr:tt)*])* optional $field:ident: $type:ty, $($rest:tt)*) => {
         $crate::model::model!(@next $attrs $name
-            [$($done)* $(#[$($attr)*])* #[serde(skip_serializing_if = "crate::model::is_default")] pub $field: $type,]
+            [$($done)* $(#[$($attr)*])*
+                #[serde(skip_serializing_if = "crate::model::is_default")]
+                pub $field: $type,]
             [$($values)* $field: Default::default(),] $($rest)*);
     };
     (@next $attrs:tt $name:ident [$($done:tt)*] [$($values:tt)*]

@@ -30,6 +30,12 @@ pub fn keyed(keys: &'static str) -> impl FnMut(&mut Schema) {
     }
 }
 
+/// Undoes [`keyed`], for the conditions of kinds whose upstream schema replaces the list whole.
+pub fn unkeyed(schema: &mut Schema) {
+    schema.remove("x-kubernetes-list-type");
+    schema.remove("x-kubernetes-list-map-keys");
+}
+
 /// A CEL rule that the API server checks, and what it says when the rule fails.
 pub fn rule(rule: &'static str, message: &'static str) -> impl FnMut(&mut Schema) {
     move |schema| {

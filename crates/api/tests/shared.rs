@@ -20,6 +20,8 @@ fn behaviour(mut crd: Value) -> Value {
     let spec = crd["spec"].as_object_mut().unwrap();
     // False is the only value that this version of the CRD API accepts.
     spec.remove("preserveUnknownFields");
+    // It names the webhook, so it is added at install time.
+    spec.remove("conversion");
     for version in spec["versions"].as_array_mut().unwrap() {
         version.as_object_mut().unwrap().remove("additionalPrinterColumns");
         strip_wording(&mut version["schema"]["openAPIV3Schema"]);

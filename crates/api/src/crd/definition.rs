@@ -33,6 +33,16 @@ impl Version {
         self
     }
 
+    pub fn require_spec(mut self) -> Self {
+        self.schema["required"] = json!(["spec"]);
+        self
+    }
+
+    pub fn default_spec(mut self, spec: Value) -> Self {
+        self.schema["properties"]["spec"]["default"] = spec;
+        self
+    }
+
     /// Adds the status and its subresource.
     pub fn status<Status: JsonSchema>(mut self) -> Self {
         self.schema["properties"]["status"] = structural::<Status>();

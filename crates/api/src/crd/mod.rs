@@ -3,68 +3,32 @@
 //! Their schemas accept, default and merge exactly what upstream's do, so either may replace the
 //! other on a live cluster. Descriptions, rule messages and printer columns are our own.
 
+mod addons;
+mod clusters;
 mod definition;
+mod works;
 
-use definition::{Version, define};
 use serde_json::Value;
 
-use crate::cluster::{ManagedCluster, ManagedClusterSpec, ManagedClusterStatus};
-use crate::work::{
-    AppliedManifestWork, AppliedManifestWorkSpec, AppliedManifestWorkStatus, ManifestWork, ManifestWorkSpec,
-    ManifestWorkStatus,
-};
-
-/// The CRDs of a hub.
+/// The CRDs of a hub. Those with two versions still need a `spec.conversion` that leads to
+/// [`addon::convert`](crate::addon::convert).
 pub fn hub() -> Vec<Value> {
-    vec![managed_cluster(), manifest_work()]
+    vec![
+        clusters::managed_cluster(),
+        clusters::managed_cluster_set(),
+        clusters::managed_cluster_set_binding(),
+        clusters::cluster_profile(),
+        clusters::placement(),
+        clusters::placement_decision(),
+        works::manifest_work(),
+        addons::cluster_management_add_on(),
+        addons::managed_cluster_add_on(),
+    ]
 }
 
 /// The CRDs of a managed cluster.
 pub fn agent() -> Vec<Value> {
-    vec![applied_manifest_work()]
-}
-
-fn managed_cluster() -> Value {
-    let v1 = Version::of::<ManagedCluster>(
-        "A member of the fleet. Its agent asks to join, someone accepts it, and from then on the hub \
-         namespace of the same name holds the work meant for it.",
-    )
-    .spec::<ManagedClusterSpec>()
-    .status::<ManagedClusterStatus>()
-    .column("Hub Accepted", "boolean", ".spec.hubAcceptsClient")
-    .condition_column("Joined", "ManagedClusterJoined", "status")
-    .condition_column("Available", "ManagedClusterConditionAvailable", "status")
-    .column("Version", "string", ".status.version.kubernetes")
-    .wide_column("Set", "string", r".metadata.labels.cluster\.open-cluster-management\.io/clusterset")
-    .wide_column("URL", "string", ".spec.managedClusterClientConfigs[*].url");
-    define(&["mcl", "mcls"], [v1])
-}
-
-fn manifest_work() -> Value {
-    let v1 = Version::of::<ManifestWork>(
-        "Objects for one managed cluster: the one that this work's namespace is named after. Its agent \
-         applies them, reports on them here, and removes them when the work is deleted.",
-    )
-    .spec::<ManifestWorkSpec>()
-    .status::<ManifestWorkStatus>()
-    .condition_column("Applied", "Applied", "status")
-    .condition_column("Available", "Available", "status")
-    .condition_column("Healthy", "Healthy", "status")
-    .condition_column("Reason", "Healthy", "reason");
-    define(&[], [v1])
-}
-
-fn applied_manifest_work() -> Value {
-    let v1 = Version::of::<AppliedManifestWork>(
-        "The agent's record of what one ManifestWork put on this cluster. It owns those objects, so \
-         deleting it deletes them.",
-    )
-    .spec::<AppliedManifestWorkSpec>()
-    .status::<AppliedManifestWorkStatus>()
-    .column("Work", "string", ".spec.manifestWorkName")
-    .column("Evicting Since", "date", ".status.evictionStartTime")
-    .wide_column("Agent", "string", ".spec.agentID");
-    define(&[], [v1])
+    vec![works::applied_manifest_work(), clusters::cluster_claim(), clusters::cluster_property()]
 }
 
 #[cfg(test)]

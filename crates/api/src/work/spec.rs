@@ -15,7 +15,8 @@ model! {
     pub struct ManifestWorkSpec {
         /// The objects to deliver.
         optional workload: Workload,
-        /// What becomes of an object when its manifest, or the whole work, is removed. By default it is deleted.
+        /// What becomes of an object when its manifest, or the whole work, is removed.
+        /// By default it is deleted.
         optional delete_option: Option<DeleteOption>,
         /// How particular objects are updated and reported on. For each setting, the first matching
         /// entry that gives it wins.

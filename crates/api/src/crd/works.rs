@@ -1,0 +1,36 @@
+//! The CRDs that deliver objects to clusters.
+
+use serde_json::Value;
+
+use super::definition::{Version, define};
+use crate::work::{
+    AppliedManifestWork, AppliedManifestWorkSpec, AppliedManifestWorkStatus, ManifestWork, ManifestWorkSpec,
+    ManifestWorkStatus,
+};
+
+pub fn manifest_work() -> Value {
+    let v1 = Version::of::<ManifestWork>(
+        "Objects for one managed cluster: the one that this work's namespace is named after. Its agent \
+         applies them, reports on them here, and removes them when the work is deleted.",
+    )
+    .spec::<ManifestWorkSpec>()
+    .status::<ManifestWorkStatus>()
+    .condition_column("Applied", "Applied", "status")
+    .condition_column("Available", "Available", "status")
+    .condition_column("Healthy", "Healthy", "status")
+    .condition_column("Reason", "Healthy", "reason");
+    define(&[], [v1])
+}
+
+pub fn applied_manifest_work() -> Value {
+    let v1 = Version::of::<AppliedManifestWork>(
+        "The agent's record of what one ManifestWork put on this cluster. It owns those objects, so \
+         deleting it deletes them.",
+    )
+    .spec::<AppliedManifestWorkSpec>()
+    .status::<AppliedManifestWorkStatus>()
+    .column("Work", "string", ".spec.manifestWorkName")
+    .column("Evicting Since", "date", ".status.evictionStartTime")
+    .wide_column("Agent", "string", ".spec.agentID");
+    define(&[], [v1])
+}
