@@ -1,1 +1,27 @@
-//! Decisions about registration and works, as pure functions.
+//! Decisions about registration and works.
+//!
+//! Everything here is a function from observed state and a given time to what should be written.
+//! There is no client, clock or randomness.
+
+pub mod apply;
+pub mod registration;
+pub mod work;
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+pub fn sha256_hex(data: &[u8]) -> String {
+    hex::encode(ring::digest::digest(&ring::digest::SHA256, data))
+}
+
+/// A short stand-in for a value, to compare within one process. It must never be stored.
+pub fn digest(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    let rng_seed = proptest::test_runner::RngSeed::Fixed(1);
+    proptest::test_runner::Config { rng_seed, failure_persistence: None, ..Default::default() }
+}

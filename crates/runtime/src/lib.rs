@@ -1,1 +1,28 @@
-//! Transport, watches, caches, queues, leader election and the apply engine.
+//! What every controller stands on: transport, watches, caches, queues, leader election and the
+//! apply engine.
+//!
+//! A role is one future. Its caches and queues are futures inside it, so dropping the role stops all
+//! of its work and nothing outlives a lost election.
+
+pub mod apply;
+mod backoff;
+mod cache;
+mod client;
+mod discovery;
+mod error;
+pub mod health;
+pub mod kubeconfig;
+pub mod leader;
+mod queue;
+mod request;
+pub mod shutdown;
+mod transport;
+pub mod watch;
+
+pub use backoff::{Backoff, jitter};
+pub use cache::{Cache, Change};
+pub use client::{Client, Reply};
+pub use discovery::Discovery;
+pub use error::{Error, Refusal, Result};
+pub use queue::Queue;
+pub use request::{Request, Scope};

@@ -1,0 +1,69 @@
+//! Well-known names. Those outside `muster.dev` are Open Cluster Management's, and its clients rely on them.
+
+/// Where things live.
+pub mod place {
+    pub const HUB_NAMESPACE: &str = "open-cluster-management-hub";
+    pub const HUB_ACCOUNT: &str = "muster-hub";
+    pub const HUB_LOCK: &str = "muster-hub-lock";
+    pub const BOOTSTRAP_NAMESPACE: &str = "open-cluster-management";
+    pub const BOOTSTRAP_ACCOUNT: &str = "agent-registration-bootstrap";
+    pub const BOOTSTRAP_ROLE: &str = "open-cluster-management:bootstrap";
+    pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:managedcluster";
+
+    pub const AGENT_NAMESPACE: &str = "open-cluster-management-agent";
+    pub const AGENT_ACCOUNT: &str = "klusterlet-work-sa";
+    /// Shared with upstream's single-process agent, so that the two never run at once.
+    pub const AGENT_LOCK: &str = "klusterlet-agent-lock";
+    pub const AGENT_SETTINGS: &str = "muster-agent";
+    pub const BOOTSTRAP_SECRET: &str = "bootstrap-hub-kubeconfig";
+    pub const IDENTITY_SECRET: &str = "hub-kubeconfig-secret";
+
+    pub const CLUSTER_LEASE: &str = "managed-cluster-lease";
+}
+
+pub mod label {
+    /// On everything that the hub makes for a cluster, and on its signing requests.
+    pub const CLUSTER_NAME: &str = "open-cluster-management.io/cluster-name";
+    pub const ADDON_NAME: &str = "open-cluster-management.io/addon-name";
+    pub const CLUSTER_SET: &str = "cluster.open-cluster-management.io/clusterset";
+    /// On a ClusterRole of a managed cluster, gives its rules to the agent.
+    pub const AGGREGATE_TO_WORK: &str = "open-cluster-management.io/aggregate-to-work";
+    pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+}
+
+pub mod annotation {
+    /// On an AppliedManifestWork: the objects that may have been applied before its status lists them.
+    pub const INTENT: &str = "muster.dev/intent";
+}
+
+pub mod finalizer {
+    /// On a ManagedCluster, until its RBAC is gone.
+    pub const CLUSTER_RBAC: &str = "cluster.open-cluster-management.io/api-resource-cleanup";
+    /// On a ManagedCluster, until its add-ons and works are gone.
+    pub const CLUSTER_RESOURCES: &str = "cluster.open-cluster-management.io/resource-cleanup";
+    /// On a ManifestWork until its objects are gone, and on the work RoleBinding until the works are.
+    pub const WORK: &str = "cluster.open-cluster-management.io/manifest-work-cleanup";
+    pub const APPLIED_WORK: &str = "cluster.open-cluster-management.io/applied-manifest-work-cleanup";
+}
+
+pub mod taint {
+    pub const UNREACHABLE: &str = "cluster.open-cluster-management.io/unreachable";
+    pub const UNAVAILABLE: &str = "cluster.open-cluster-management.io/unavailable";
+}
+
+/// Condition types of a ManagedCluster.
+pub mod cluster {
+    pub const ACCEPTED: &str = "HubAcceptedManagedCluster";
+    pub const JOINED: &str = "ManagedClusterJoined";
+    pub const AVAILABLE: &str = "ManagedClusterConditionAvailable";
+    pub const CLOCK_SYNCED: &str = "ManagedClusterConditionClockSynced";
+    pub const CERTIFICATE_ROTATED: &str = "ClusterCertificateRotated";
+    pub const DELETING: &str = "Deleting";
+}
+
+/// Condition types of a ManifestWork and of its manifests.
+pub mod work {
+    pub const APPLIED: &str = "Applied";
+    pub const AVAILABLE: &str = "Available";
+    pub const DELETING: &str = "Deleting";
+}

@@ -1,0 +1,135 @@
+//! Who an object belongs to, and so who may delete it.
+
+use muster_api::{Meta, OwnerReference};
+use serde_json::{Value, json};
+
+use super::{Desired, Live, Mode, Policy};
+
+/// The merge patch, if any, that an apply cannot express: the owner reference, and keys to unset.
+pub fn metadata_patch(desired: &Desired, policy: &Policy, live: &Live) -> Option<Value> {
+    if policy.mode == Mode::Observe || live.deleting {
+        return None;
+    }
+    let meta = live.meta();
+    let mut patch = json!({});
+    if is_owned(&meta, &policy.owner) != policy.owned {
+        let mut owners = other_owners(&meta, &policy.owner);
+        owners.extend(policy.owned.then_some(&policy.owner));
+        patch["metadata"]["ownerReferences"] = json!(owners);
+    }
+    for (field, key) in desired.unset.iter().filter(|_| policy.mode != Mode::CreateOnly) {
+        if (if *field == "labels" { &meta.labels } else { &meta.annotations }).contains_key(key) {
+            patch["metadata"][field][key] = Value::Null;
+        }
+    }
+    patch.get("metadata").is_some().then(|| meta.guard(patch))
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Removal {
+    /// It is not ours, or not the object that we made.
+    Leave,
+    /// Take our reference off with this merge patch.
+    Disown(Value),
+    Delete,
+    /// It is being deleted, and these finalizers hold it.
+    Wait(Vec<String>),
+}
+
+/// What to do with an object that its owner no longer wants. `uid` is empty if it was never recorded.
+pub fn removal(live: &Live, uid: &str, owner: &OwnerReference, orphan: bool) -> Removal {
+    let meta = live.meta();
+    let others = other_owners(&meta, owner);
+    if !is_owned(&meta, owner) || !(uid.is_empty() || uid == meta.uid) {
+        Removal::Leave
+    } else if live.deleting {
+        Removal::Wait(meta.finalizers)
+    } else if orphan || others.iter().any(|other| other.kind == owner.kind) {
+        Removal::Disown(meta.guard(json!({"metadata": {"ownerReferences": others}})))
+    } else {
+        Removal::Delete
+    }
+}
+
+fn is_owned(meta: &Meta, owner: &OwnerReference) -> bool {
+    meta.owner_references.iter().any(|reference| reference.uid == owner.uid)
+}
+
+fn other_owners<'a>(meta: &'a Meta, owner: &OwnerReference) -> Vec<&'a OwnerReference> {
+    meta.owner_references.iter().filter(|reference| reference.uid != owner.uid).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::super::live::live;
+    use super::*;
+
+    fn owner(kind: &str, uid: &str) -> OwnerReference {
+        OwnerReference { kind: kind.into(), uid: uid.into(), ..Default::default() }
+    }
+
+    fn guarded(mut metadata: Value) -> Value {
+        (metadata["uid"], metadata["resourceVersion"]) = ("u".into(), "7".into());
+        json!({"metadata": metadata})
+    }
+
+    #[test]
+    fn only_what_is_ours_alone_is_deleted() {
+        let (us, peer, parent) =
+            (owner("Record", "us"), owner("Record", "peer"), owner("Deployment", "parent"));
+        let disown = |left: Value| Removal::Disown(guarded(json!({"ownerReferences": left})));
+        for (owners, uid, orphan, expected) in [
+            (json!([us]), "u", false, Removal::Delete),
+            (json!([us]), "", false, Removal::Delete),
+            (json!([us, parent]), "u", false, Removal::Delete),
+            (json!([us]), "earlier", false, Removal::Leave),
+            (json!([]), "u", false, Removal::Leave),
+            (json!([peer]), "", false, Removal::Leave),
+            (json!([us, peer]), "u", false, disown(json!([peer]))),
+            (json!([us]), "u", true, disown(json!([]))),
+        ] {
+            assert_eq!(
+                removal(&live(guarded(json!({"ownerReferences": owners}))), uid, &us, orphan),
+                expected,
+                "{owners}"
+            );
+        }
+        let held = json!({"ownerReferences": [us], "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": ["f"]});
+        assert_eq!(removal(&live(guarded(held)), "u", &us, false), Removal::Wait(vec!["f".into()]));
+    }
+
+    #[test]
+    fn metadata_is_patched_only_where_it_differs() {
+        let (us, peer) = (owner("Record", "us"), owner("Record", "peer"));
+        let manifest =
+            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "labels": {"old-": ""}}});
+        let desired = Desired::parse(manifest).unwrap();
+        let enforce = Mode::Enforce { manager: "m".into(), force: true, exclusive: true };
+        for (mode, owned, found, expected) in [
+            (&enforce, true, json!({"ownerReferences": [us]}), None),
+            (
+                &enforce,
+                true,
+                json!({"ownerReferences": [peer]}),
+                Some(json!({"ownerReferences": [peer, us]})),
+            ),
+            (
+                &enforce,
+                false,
+                json!({"ownerReferences": [us, peer]}),
+                Some(json!({"ownerReferences": [peer]})),
+            ),
+            (&enforce, false, json!({"labels": {"old": "1"}}), Some(json!({"labels": {"old": null}}))),
+            (
+                &Mode::CreateOnly,
+                true,
+                json!({"labels": {"old": "1"}}),
+                Some(json!({"ownerReferences": [us]})),
+            ),
+            (&Mode::Observe, true, json!({}), None),
+        ] {
+            let policy = Policy { mode: mode.clone(), owner: us.clone(), owned };
+            assert_eq!(metadata_patch(&desired, &policy, &live(guarded(found))), expected.map(guarded));
+        }
+    }
+}

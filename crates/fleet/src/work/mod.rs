@@ -1,0 +1,6 @@
+//! Decisions about one ManifestWork on its managed cluster.
+
+pub mod inventory;
+pub mod policy;
+pub mod record;
+pub mod status;

@@ -1,0 +1,79 @@
+//! Why an object could not be applied.
+
+use muster_fleet::apply::Desired;
+
+use super::Target;
+use crate::Error;
+
+/// Something whose appearance would let an apply go through.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Lack {
+    Namespace(String),
+    Kind,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Failure {
+    /// Nothing is wrong with the manifest: the server was away, or another writer was quicker.
+    #[error(transparent)]
+    Passing(Error),
+    #[error("{message}")]
+    Lacks { lack: Lack, message: String },
+    /// The applier's own rights do not reach.
+    #[error("{0}")]
+    NotAllowed(String),
+    #[error("{0}")]
+    Refused(String),
+}
+
+impl Failure {
+    pub fn lack(&self) -> Option<&Lack> {
+        match self {
+            Self::Lacks { lack, .. } => Some(lack),
+            _ => None,
+        }
+    }
+
+    pub(super) fn unknown_kind(Desired { kind, body, .. }: &Desired) -> Self {
+        let api_version = body["apiVersion"].as_str().unwrap_or_default();
+        let message = format!(
+            "the cluster has no kind {kind} in {api_version}; install its CRD, or correct apiVersion and kind"
+        );
+        Self::Lacks { lack: Lack::Kind, message }
+    }
+
+    pub fn from_error(error: Error) -> Self {
+        let lost_race = error.refusal().is_some_and(|refusal| {
+            // A conflict between field managers is also a 409, but waiting does not cure it.
+            refusal.code == 409 && !refusal.message.starts_with("Apply failed with")
+        });
+        match error {
+            error if lost_race || error.is_outage() => Self::Passing(error),
+            Error::Refused(refusal) if refusal.code == 403 && refusal.message.contains(" cannot ") => {
+                Self::NotAllowed(refusal.message)
+            }
+            error => Self::Refused(error.to_string()),
+        }
+    }
+
+    pub(super) fn of_write(Target { place, desired }: &Target, error: Error) -> Self {
+        let namespace = &place.key.namespace;
+        match error
+            .refusal()
+            .filter(|refusal| refusal.code == 404)
+            .map(|refusal| refusal.details.kind.as_str())
+        {
+            Some("namespaces") if !namespace.is_empty() => Self::Lacks {
+                lack: Lack::Namespace(namespace.clone()),
+                message: format!(
+                    "namespace {namespace:?} does not exist; create it, or deliver a Namespace with this"
+                ),
+            },
+            Some(_) => Self::Passing(error),
+            None => match Self::from_error(error) {
+                Self::Refused(message) => Self::Refused(desired.redact(&message)),
+                other => other,
+            },
+        }
+    }
+}
