@@ -1,0 +1,37 @@
+//! The flags that every command takes, and the connection that they describe.
+
+use std::path::PathBuf;
+
+use clap::ValueHint;
+use muster_runtime::Client;
+use muster_runtime::kubeconfig::Access;
+
+use crate::output::Format;
+use crate::problem::Problem;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Global options", next_display_order = 100)]
+pub struct Global {
+    /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config]
+    #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub kubeconfig: Option<PathBuf>,
+    /// The context in the kubeconfig [default: its current one]
+    #[arg(long, global = true, value_name = "NAME")]
+    pub context: Option<String>,
+    /// The namespace, for commands that take one
+    #[arg(short, long, global = true, value_name = "NAME")]
+    pub namespace: Option<String>,
+    /// The format of results
+    #[arg(short, long, global = true, value_name = "FORMAT", value_enum, default_value_t)]
+    pub output: Format,
+}
+
+impl Global {
+    pub async fn access(&self) -> Result<Access, Problem> {
+        Ok(Access::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?)
+    }
+
+    pub async fn client(&self) -> Result<Client, Problem> {
+        Ok(Client::new(&self.access().await?)?)
+    }
+}

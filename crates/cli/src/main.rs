@@ -1,0 +1,87 @@
+//! The `muster` binary: parses the command line, runs one command, and turns its outcome into an
+//! exit status.
+
+mod commands;
+mod global;
+mod output;
+mod problem;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+use crate::global::Global;
+use crate::problem::Problem;
+
+/// Run a fleet of Kubernetes clusters from one hub
+#[derive(Parser)]
+#[command(name = "muster", version, max_term_width = 100)]
+#[command(
+    after_help = "Exit status: 0 fine, 1 findings or a failed outcome, 2 wrong usage or unreadable input."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    global: Global,
+}
+
+/// Each command's help is the documentation of its `Args`.
+#[derive(Subcommand)]
+enum Command {
+    Completions(commands::completions::Args),
+}
+
+async fn dispatch(command: Command, global: &Global) -> Result<(), Problem> {
+    match command {
+        Command::Completions(args) => commands::completions::run(args, global).await,
+    }
+}
+
+fn main() -> ExitCode {
+    #[allow(
+        deprecated,
+        reason = "the project uses one TLS provider, though it lacks post-quantum key exchange"
+    )]
+    let provider = rustls::crypto::ring::default_provider();
+    // This fails only if a provider is installed already.
+    let _ = provider.install_default();
+
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(problem) => problem.report(),
+    }
+}
+
+fn run(Cli { command, global }: Cli) -> Result<(), Problem> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| {
+        Problem::failed(format!("cannot start: {error}")).next("Check the limit on open files (`ulimit -n`).")
+    })?;
+    let outcome = runtime.block_on(dispatch(command, &global));
+    // A name lookup that hangs on a blocking thread must not keep the process alive.
+    runtime.shutdown_background();
+    outcome
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    use super::*;
+    use crate::output::Format;
+
+    #[test]
+    fn the_command_line_is_consistent() {
+        Cli::command().debug_assert();
+    }
+
+    #[test]
+    fn global_flags_go_before_or_after_the_command() {
+        for line in
+            ["muster -o json -n shop completions zsh", "muster completions zsh -ojson --namespace=shop"]
+        {
+            let global = Cli::try_parse_from(line.split(' ')).unwrap().global;
+            assert_eq!((global.output, global.namespace.as_deref()), (Format::Json, Some("shop")), "{line}");
+        }
+    }
+}

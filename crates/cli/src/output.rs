@@ -1,0 +1,125 @@
+//! Everything that reaches the terminal: results on standard output, progress on standard error.
+//!
+//! Text may come from a cluster or a file, so characters that a terminal would act on are escaped
+//! here. A reader that goes away, as `| head` does, changes neither the work nor the exit status.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use comfy_table::{Table, presets};
+use serde::Serialize;
+
+use crate::global::Global;
+use crate::problem::Problem;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub enum Format {
+    #[default]
+    Table,
+    Json,
+    Yaml,
+}
+
+impl Global {
+    /// Prints a result: `value` as JSON or YAML, or else what `text` makes of it for a person.
+    pub fn print(&self, value: &impl Serialize, text: impl FnOnce() -> String) -> Result<(), Problem> {
+        let mut shown = match self.output {
+            Format::Table => printable(&text()),
+            Format::Json => json(value)?,
+            Format::Yaml => yaml(value)?,
+        };
+        if !shown.is_empty() && !shown.ends_with('\n') {
+            shown.push('\n');
+        }
+        verbatim(shown.as_bytes())
+    }
+}
+
+/// Writes to standard output as it is. Only for text that muster made itself.
+pub fn verbatim(bytes: &[u8]) -> Result<(), Problem> {
+    let mut stdout = io::stdout().lock();
+    match stdout.write_all(bytes).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Problem::failed(format!("cannot write the result: {error}"))
+                .next("Check where standard output goes, and that there is room."))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Writes a line to standard error.
+pub fn progress(line: impl Display) {
+    // There is nowhere left to report a failure to.
+    let _ = writeln!(io::stderr().lock(), "{}", printable(&line.to_string()));
+}
+
+/// A table without borders, as kubectl prints them. Each row stays on one line.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::NOTHING).set_header(header.iter().copied());
+    for row in rows {
+        table.add_row(row.into_iter().map(|cell| one_line(&cell)).collect::<Vec<_>>());
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt() + "\n"
+}
+
+/// Makes text from elsewhere safe to show inside a line of ours.
+pub fn one_line(text: &str) -> String {
+    printable(&text.trim_end().replace("\r\n", " ").replace(['\n', '\t'], " "))
+}
+
+pub fn yaml(value: &impl Serialize) -> Result<String, Problem> {
+    serde_saphyr::to_string(value).map_err(unprintable)
+}
+
+fn json(value: &impl Serialize) -> Result<String, Problem> {
+    // What is left to escape can only be inside a string, where this form means the same.
+    let text = serde_json::to_string_pretty(value).map_err(unprintable)?;
+    Ok(escape(&text, |c| format!("\\u{:04x}", u32::from(c))))
+}
+
+fn unprintable(error: impl Display) -> Problem {
+    Problem::failed(format!("cannot print the result: {error}")).next("Choose another format with -o.")
+}
+
+fn printable(text: &str) -> String {
+    escape(text, |c| c.escape_default().to_string())
+}
+
+/// Replaces control characters, and those that reverse the direction of text. Line feeds stay.
+fn escape(text: &str, replacement: impl Fn(char) -> String) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if (c.is_control() && c != '\n') || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.push_str(&replacement(c));
+        } else {
+            shown.push(c);
+        }
+    }
+    shown
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tables_are_aligned_and_keep_each_row_on_one_line() {
+        let rows = [["cluster1", "two\nlines"], ["c", "\u{1b}[2J"]].map(|row| row.map(String::from));
+        assert_eq!(
+            table(&["NAME", "NOTE"], rows),
+            "NAME       NOTE\ncluster1   two lines\nc          \\u{1b}[2J\n"
+        );
+    }
+
+    #[test]
+    fn json_is_safe_to_show_and_means_the_same() {
+        let text = "a\u{1b}b\u{7f}c\u{9b}d\u{202e}é\n";
+        let shown = json(&text).unwrap();
+        assert_eq!(shown, printable(&shown));
+        assert_eq!(serde_json::from_str::<String>(&shown).unwrap(), text);
+    }
+}
