@@ -2,9 +2,11 @@
 //! exit status.
 
 mod commands;
+mod delivery;
 mod global;
 mod output;
 mod problem;
+mod view;
 
 use std::process::ExitCode;
 
@@ -29,11 +31,19 @@ struct Cli {
 /// Each command's help is the documentation of its `Args`.
 #[derive(Subcommand)]
 enum Command {
+    Status(commands::status::Args),
+    Get(commands::get::Args),
+    Apply(commands::apply::Args),
+    Delete(commands::delete::Args),
     Completions(commands::completions::Args),
 }
 
 async fn dispatch(command: Command, global: &Global) -> Result<(), Problem> {
     match command {
+        Command::Status(args) => commands::status::run(args, global).await,
+        Command::Get(args) => commands::get::run(args, global).await,
+        Command::Apply(args) => commands::apply::run(args, global).await,
+        Command::Delete(args) => commands::delete::run(args, global).await,
         Command::Completions(args) => commands::completions::run(args, global).await,
     }
 }

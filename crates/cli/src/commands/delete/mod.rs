@@ -1,0 +1,89 @@
+//! `muster delete`: works out what is meant, and hands it to the module for that kind.
+
+mod work;
+
+use std::path::PathBuf;
+
+use clap::ValueHint;
+
+use self::work::Wanted;
+use crate::delivery;
+use crate::delivery::wait::Patience;
+use crate::global::Global;
+use crate::problem::Problem;
+use crate::view::kind::{self, Kind};
+
+/// Delete a work, and with it what it delivered
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  muster delete work hello --from cluster1
+  muster delete -f examples/hello --from cluster1,cluster2")]
+pub struct Args {
+    /// `work`, or work/NAME
+    #[arg(required_unless_present = "files", conflicts_with = "files")]
+    kind: Option<String>,
+    /// Its name
+    name: Option<String>,
+    /// Delete the work that `muster apply` makes of these manifests; repeats
+    #[arg(short = 'f', long = "filename", value_name = "PATH", value_hint = ValueHint::AnyPath)]
+    files: Vec<PathBuf>,
+    /// With -f: the name that `muster apply` was given
+    #[arg(long = "name", value_name = "NAME", conflicts_with = "kind")]
+    applied_as: Option<String>,
+    /// The clusters to delete it from, with commas in between; repeats
+    #[arg(long, aliases = ["to", "cluster"], value_name = "CLUSTER", value_delimiter = ',')]
+    from: Vec<String>,
+    /// Succeed where there is no such work
+    #[arg(long)]
+    ignore_not_found: bool,
+    #[command(flatten)]
+    patience: Patience,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
+    let Some(word) = &args.kind else {
+        let (clusters, namespace) = places(&args.from, global)?;
+        let parcels = delivery::read(&args.files, args.applied_as.as_deref(), namespace)?;
+        let wanted: Vec<_> =
+            parcels.iter().map(|parcel| Wanted { name: &parcel.name, parcel: Some(parcel) }).collect();
+        return work::delete(&wanted, &clusters, &args, global).await;
+    };
+    let (kind, Some(name)) = kind::parse(word, args.name.as_deref())? else {
+        return Err(Problem::usage("the name is missing").next(format!("muster delete {word} NAME")));
+    };
+    match kind {
+        Kind::Work => match places(&args.from, global)? {
+            (clusters, Some(other)) if clusters != [other] => {
+                Err(Problem::usage("--from and -n name different clusters").next("Give only one of them."))
+            }
+            (clusters, _) => work::delete(&[Wanted { name, parcel: None }], &clusters, &args, global).await,
+        },
+        Kind::Cluster => {
+            Err(Problem::usage("a cluster is removed by detaching it").next(format!("muster detach {name}")))
+        }
+    }
+}
+
+/// The clusters, and `-n` unless it had to stand in for `--from`.
+fn places<'a>(from: &'a [String], global: &'a Global) -> Result<(Vec<&'a str>, Option<&'a str>), Problem> {
+    match (from, &global.namespace) {
+        ([], None) => Err(Problem::usage("no cluster is named")
+            .next("Add --from CLUSTER; `muster get works` shows where each work is.")),
+        ([], Some(cluster)) => Ok((delivery::clusters(std::slice::from_ref(cluster))?, None)),
+        (from, namespace) => Ok((delivery::clusters(from)?, namespace.as_deref())),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_namespace_names_the_cluster_only_when_nothing_else_does() {
+        let (from, global) =
+            (["edge".to_owned()], Global { namespace: Some("shop".into()), ..Global::default() });
+        assert_eq!(places(&from, &global), Ok((vec!["edge"], Some("shop"))));
+        assert_eq!(places(&[], &global), Ok((vec!["shop"], None)));
+        assert!(places(&[], &Global::default()).is_err());
+    }
+}

@@ -1,0 +1,61 @@
+//! `muster status`: the fleet at a glance, then what is wrong with it.
+
+mod overview;
+mod text;
+
+use jiff::Timestamp;
+use muster_api::builtin::{LEASE, SERVICE_ACCOUNT};
+use muster_api::lease::Lease;
+use muster_api::names::place::{HUB_ACCOUNT, HUB_LOCK, HUB_NAMESPACE};
+use muster_api::{Key, Unread};
+use muster_runtime::{Client, Scope};
+
+use self::overview::{Observed, Overview};
+use crate::global::Global;
+use crate::output;
+use crate::problem::Problem;
+use crate::view::{cluster, lookup, words, work};
+
+/// Show the fleet, and what is wrong with it
+#[derive(clap::Args)]
+#[command(after_help = "Exits with 1 when something is wrong.
+
+Examples:
+  muster status
+  muster status -o json | jq .problems")]
+pub struct Args {}
+
+pub async fn run(_: Args, global: &Global) -> Result<(), Problem> {
+    let client = global.client().await?;
+    let (all_clusters, all_works) = (Scope::all(cluster::RESOURCE), Scope::all(work::RESOURCE));
+    let (clusters, works, hub_running) =
+        tokio::join!(lookup::list(&client, &all_clusters), client.list(&all_works), hub_running(&client));
+    let clusters = clusters?;
+    let works = match works {
+        Err(error) if error.code() == Some(403) => {
+            output::progress("Works are left out: these credentials may not list them in all namespaces.");
+            None
+        }
+        works => Some(works.map_err(|error| lookup::explain(&client, work::RESOURCE, error))?),
+    };
+
+    let now = Timestamp::now();
+    let overview = Overview::of(Observed { server: client.server(), hub_running, clusters, works }, now);
+    global.print(&overview, || text::render(&overview, now))?;
+    match overview.problems.len() {
+        0 => Ok(()),
+        found => Err(Problem::failed(format!("the fleet has {}", words::count(found, "problem")))),
+    }
+}
+
+/// `None` if that cannot be told: the hub is not muster's, or its lease may not be read.
+async fn hub_running(client: &Client) -> Option<bool> {
+    match client.get::<Lease>(LEASE, &Key::new(HUB_NAMESPACE, HUB_LOCK)).await.ok()? {
+        Some(lease) => Some(overview::is_held(&lease.spec, Timestamp::now())),
+        // With muster's account but without its lease, the hub was installed and never started.
+        None => {
+            let account = client.get::<Unread>(SERVICE_ACCOUNT, &Key::new(HUB_NAMESPACE, HUB_ACCOUNT)).await;
+            account.ok()?.map(|_| false)
+        }
+    }
+}

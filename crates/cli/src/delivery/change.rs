@@ -1,0 +1,224 @@
+//! What writing a parcel would do to the work that has its name, and whether that can be meant.
+//!
+//! Applying again prunes whatever is no longer there. A name that was merely derived from a path
+//! must therefore never lead to a work that holds something else.
+
+use std::collections::BTreeSet;
+
+use muster_api::names::label::MANAGED_BY;
+use muster_api::work::{ManifestWork, ManifestWorkSpec};
+use muster_api::{Key, Resource};
+use muster_fleet::work::policy::orphans;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::manifest::{Scopes, manifests_of, text};
+use super::parcel::{MANAGER, Parcel};
+use crate::view::object::{Identity, Outcome, Report};
+use crate::view::words::some_of;
+
+/// On a work: the fields of its spec, other than the workload, that the last `apply` set. Only these
+/// are removed when the input stops having them, so settings that others added stay.
+const SETTINGS: &str = "muster.dev/applied-settings";
+
+/// The objects that a work holds, and those that a parcel would put in their place.
+struct Comparison {
+    stored: ManifestWork,
+    old: Vec<Identity>,
+    new: BTreeSet<Identity>,
+}
+
+impl Comparison {
+    fn of(existing: &Value, manifests: &[Value]) -> Self {
+        let stored = ManifestWork::deserialize(existing).unwrap_or_default();
+        let mut scopes = Scopes::among(manifests.iter().chain(manifests_of(existing)));
+        for meta in stored.status.resource_status.manifests.iter().map(|entry| &entry.resource_meta) {
+            if meta.namespace.is_empty() && !meta.resource.is_empty() {
+                scopes.add(&meta.group, &meta.kind);
+            }
+        }
+        let old = manifests_of(existing).iter().map(|manifest| scopes.identify(manifest)).collect();
+        Self { stored, old, new: manifests.iter().map(|manifest| scopes.identify(manifest)).collect() }
+    }
+
+    fn is_orphaned(&self, object: &Identity) -> bool {
+        let mut reported =
+            self.stored.status.resource_status.manifests.iter().map(|entry| &entry.resource_meta);
+        let plural = reported.find(|meta| meta.group == object.group && meta.kind == object.kind);
+        let resource = Resource {
+            group: object.group.clone().into(),
+            plural: plural.map(|meta| meta.resource.clone()).unwrap_or_default().into(),
+            ..Resource::namespaced("", "", "", "")
+        };
+        orphans(&self.stored.spec, &resource, &Key::new(&object.namespace, &object.name))
+    }
+}
+
+/// Why `existing` seems to be some other work than the one that the parcel's derived name stands for.
+pub fn stranger(parcel: &Parcel, existing: &Value) -> Option<String> {
+    if !parcel.derived {
+        return None;
+    }
+    let name = &parcel.name;
+    if existing["metadata"]["labels"][MANAGED_BY] != MANAGER {
+        return Some(format!("a work named {name} exists, and `muster apply` did not make it"));
+    }
+    let Comparison { old, new, .. } = Comparison::of(existing, parcel.manifests());
+    let (shared, dropped): (Vec<_>, Vec<_>) = old.iter().partition(|object| new.contains(object));
+    // Unrelated applications often live in one namespace, and each brings its Namespace along.
+    let kin = shared.iter().any(|object| !(object.group.is_empty() && object.kind == "Namespace"));
+    let related = kin || dropped.is_empty() || shared.len() == new.len();
+    (!related).then(|| format!("a work named {name} exists and holds other objects: {}", some_of(dropped)))
+}
+
+/// What becomes of the objects of `existing` that are not among `manifests`.
+pub fn dropped(existing: &Value, manifests: &[Value]) -> Vec<Report> {
+    let comparison = Comparison::of(existing, manifests);
+    let gone: BTreeSet<_> = comparison.old.iter().filter(|object| !comparison.new.contains(object)).collect();
+    let fate = |object| if comparison.is_orphaned(object) { Outcome::Orphaned } else { Outcome::Pruned };
+    gone.into_iter().map(|object| Report::new(object.clone(), fate(object))).collect()
+}
+
+/// The work to create.
+pub fn created(parcel: &Parcel, cluster: &str) -> Value {
+    let mut work = parcel.addressed_to(cluster);
+    let settings =
+        entries(&work["spec"]).map(|(field, _)| field.as_str()).filter(|field| *field != "workload");
+    let settings = settings.collect::<Vec<_>>().join(",");
+    if let Some(annotations) = work.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
+        annotations.remove(SETTINGS);
+    }
+    if !settings.is_empty() {
+        work["metadata"]["annotations"][SETTINGS] = settings.into();
+    }
+    work
+}
+
+/// The work to put in place of `existing`, or `None` if it is as it should be.
+pub fn updated(parcel: &Parcel, existing: &Value) -> Option<Value> {
+    let wanted = created(parcel, text(existing, "/metadata/namespace"));
+    let mut work = existing.clone();
+    let annotations = work.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
+    let earlier = annotations.and_then(|annotations| annotations.remove(SETTINGS)).unwrap_or_default();
+    if let Some(spec) = work["spec"].as_object_mut() {
+        spec.retain(|field, _| !earlier.as_str().unwrap_or_default().split(',').any(|set| set == field));
+    }
+    for (field, value) in entries(&wanted["spec"]) {
+        work["spec"][field] = value.clone();
+    }
+    for part in ["labels", "annotations"] {
+        for (key, value) in entries(&wanted["metadata"][part]) {
+            work["metadata"][part][key] = value.clone();
+        }
+    }
+    (work["metadata"] != existing["metadata"] || !same_spec(&existing["spec"], &work["spec"])).then_some(work)
+}
+
+fn entries(map: &Value) -> impl Iterator<Item = (&String, &Value)> {
+    map.as_object().into_iter().flatten()
+}
+
+/// Whether `stored` differs only by the defaults that the hub filled in.
+fn same_spec(stored: &Value, wanted: &Value) -> bool {
+    let decoded = |spec| ManifestWorkSpec::deserialize(spec).ok();
+    // Decoding supplies the defaults, but would also hide a misspelt field from the hub's check.
+    stored == wanted
+        || (includes(stored, wanted) && decoded(stored).is_some_and(|spec| Some(spec) == decoded(wanted)))
+}
+
+fn includes(whole: &Value, part: &Value) -> bool {
+    match (whole, part) {
+        (Value::Object(whole), Value::Object(part)) => {
+            part.iter().all(|(key, part)| whole.get(key).is_some_and(|whole| includes(whole, part)))
+        }
+        (Value::Array(whole), Value::Array(part)) => {
+            whole.len() == part.len() && whole.iter().zip(part).all(|(whole, part)| includes(whole, part))
+        }
+        _ => whole == part,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use serde_json::json;
+
+    use super::*;
+    use crate::delivery::parcel::Options;
+    use crate::delivery::parcel::tests::{object, packed, work};
+
+    fn parcel(objects: &[&str]) -> Parcel {
+        let options = Options { source: Some(Path::new("deploy.yaml")), ..Options::default() };
+        packed(&objects.iter().map(|short| object(short)).collect::<Vec<_>>(), &options).unwrap().remove(0)
+    }
+
+    fn with_settings(settings: Value) -> Parcel {
+        let mut given = work("shop", &[object("Pod a/b")]);
+        entries(&settings).for_each(|(field, value)| given["spec"][field] = value.clone());
+        packed(&[given], &Options::default()).unwrap().remove(0)
+    }
+
+    #[test]
+    fn a_derived_name_leads_only_to_a_work_with_related_objects() {
+        for (old, new, related) in [
+            (&["Pod a", "Pod b"][..], &["Pod default/a", "Pod c"][..], true),
+            (&["Namespace n"], &["Namespace n", "Pod n/a"], true),
+            (&["Namespace n", "Pod n/a"], &["Namespace n"], true),
+            (&["Pod a"], &["Pod b"], false),
+            (&["Pod test/a"], &["Pod prod/a"], false),
+            (&["Namespace n", "Pod n/a"], &["Namespace n", "Pod n/b"], false),
+        ] {
+            let (existing, mut new) = (created(&parcel(old), "edge"), parcel(new));
+            assert_eq!(stranger(&new, &existing).is_none(), related, "{old:?}");
+            new.derived = false;
+            assert_eq!(stranger(&new, &existing), None);
+        }
+        let foreign = work("deploy", &[object("Pod a")]);
+        assert!(stranger(&parcel(&["Pod a"]), &foreign).unwrap().contains("did not make it"));
+    }
+
+    #[test]
+    fn dropped_objects_are_pruned_unless_the_work_orphans_them() {
+        let mut existing = created(&parcel(&["Pod n/a", "Pod n/b", "Pod n/c", "Tenant x/t"]), "edge");
+        existing["spec"]["deleteOption"] = json!({"propagationPolicy": "SelectivelyOrphan",
+            "selectivelyOrphans": {"orphaningRules": [{"resource": "pods", "namespace": "n", "name": "c"}]}});
+        existing["status"] = json!({"resourceStatus": {"manifests": [
+            {"resourceMeta": {"kind": "Pod", "resource": "pods", "namespace": "n", "name": "a"}},
+            {"resourceMeta": {"kind": "Tenant", "resource": "tenants", "name": "t"}},
+        ]}});
+        let dropped = dropped(&existing, parcel(&["Pod n/a", "Tenant y/t"]).manifests());
+        let shown: Vec<_> =
+            dropped.iter().map(|report| format!("{} {}", report.object, report.outcome)).collect();
+        assert_eq!(shown, ["Pod n/b pruned", "Pod n/c orphaned"]);
+    }
+
+    #[test]
+    fn settings_of_others_survive_and_cause_no_write() {
+        let mut existing = created(&parcel(&["Pod a"]), "edge");
+        existing["metadata"]["labels"]["team"] = "blue".into();
+        existing["spec"]["deleteOption"] = json!({"propagationPolicy": "Orphan"});
+        assert_eq!(updated(&parcel(&["Pod a"]), &existing), None);
+
+        let larger = parcel(&["Pod a", "Pod b"]);
+        let written = updated(&larger, &existing).unwrap();
+        existing["spec"]["workload"]["manifests"] = larger.manifests().into();
+        assert_eq!(written, existing);
+    }
+
+    #[test]
+    fn a_given_work_owns_only_the_settings_that_it_gave() {
+        let given = with_settings(json!({"deleteOption": {"ttlSecondsAfterFinished": 5}}));
+        let mut existing = created(&given, "edge");
+        existing["spec"]["deleteOption"]["propagationPolicy"] = "Foreground".into();
+        existing["spec"]["manifestConfigs"] = json!([]);
+        assert_eq!(updated(&given, &existing), None);
+
+        let misspelt =
+            with_settings(json!({"deleteOption": {"ttlSecondsAfterFinished": 5, "polcy": "Orphan"}}));
+        assert!(updated(&misspelt, &existing).is_some());
+        let written = updated(&with_settings(json!({})), &existing).unwrap();
+        let fields: Vec<_> = entries(&written["spec"]).map(|(field, _)| field).collect();
+        assert_eq!(fields, ["manifestConfigs", "workload"]);
+    }
+}
