@@ -21,9 +21,20 @@ pub const CSR: &Resource = &Resource::cluster_scoped(
     "CertificateSigningRequest",
     "certificatesigningrequests",
 );
-pub const CRD: &Resource =
-    &Resource::cluster_scoped("apiextensions.k8s.io", "v1", "CustomResourceDefinition", "customresourcedefinitions");
+pub const CRD: &Resource = &Resource::cluster_scoped(
+    "apiextensions.k8s.io",
+    "v1",
+    "CustomResourceDefinition",
+    "customresourcedefinitions",
+);
 pub const ADMISSION_POLICY: &Resource =
     &Resource::cluster_scoped(ADMISSION, "v1", "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
-pub const SELF_ACCESS_REVIEW: &Resource =
-    &Resource::cluster_scoped("authorization.k8s.io", "v1", "SelfSubjectAccessReview", "selfsubjectaccessreviews");
+pub const SELF_ACCESS_REVIEW: &Resource = &Resource::cluster_scoped(
+    "authorization.k8s.io",
+    "v1",
+    "SelfSubjectAccessReview",
+    "selfsubjectaccessreviews",
+);
+pub const POD: &Resource = &Resource::namespaced("", "v1", "Pod", "pods");
+pub const ACCESS_REVIEW: &Resource =
+    &Resource::cluster_scoped("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews");

@@ -11,6 +11,7 @@ pub mod cluster_set;
 pub mod condition;
 pub mod crd;
 pub mod csr;
+pub mod data;
 pub mod lease;
 mod meta;
 mod model;

@@ -18,6 +18,15 @@ pub mod place {
     pub const BOOTSTRAP_SECRET: &str = "bootstrap-hub-kubeconfig";
     pub const IDENTITY_SECRET: &str = "hub-kubeconfig-secret";
 
+    /// Holds the private key that values are sealed to.
+    pub const AGENT_KEY_SECRET: &str = "muster-agent-key";
+
+    /// In a cluster's namespace on the hub: its identity, if it joined without a certificate.
+    pub const CLUSTER_ACCOUNT: &str = "muster-agent";
+    /// The ConfigMap of certificate authorities that agents should trust the hub by.
+    pub const TRUST_NAMESPACE: &str = "kube-public";
+    pub const TRUST_BUNDLE: &str = "muster-hub-trust";
+    pub const DEFAULT_SET: &str = "default";
     pub const CLUSTER_LEASE: &str = "managed-cluster-lease";
 }
 
@@ -28,12 +37,26 @@ pub mod label {
     pub const CLUSTER_SET: &str = "cluster.open-cluster-management.io/clusterset";
     /// On a ClusterRole of a managed cluster, gives its rules to the agent.
     pub const AGGREGATE_TO_WORK: &str = "open-cluster-management.io/aggregate-to-work";
+    /// On a ClusterRole of the hub cluster, gives its rules to the hub.
+    pub const AGGREGATE_TO_HUB: &str = "muster.dev/aggregate-to-hub";
     pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 }
 
 pub mod annotation {
     /// On an AppliedManifestWork: the objects that may have been applied before its status lists them.
     pub const INTENT: &str = "muster.dev/intent";
+
+    // The rest are on a ManagedCluster.
+
+    /// The agent's public key. Once set, it cannot be changed.
+    pub const AGENT_KEY: &str = "muster.dev/agent-key";
+    /// How the agent proves who it is: `token` or `kubeconfig`. Absent for a certificate.
+    pub const AUTH: &str = "muster.dev/auth";
+    /// A short-lived token, sealed to the agent's key, while the cluster is not available.
+    pub const SEALED_TOKEN: &str = "muster.dev/sealed-token";
+    /// `true` lets a deleted cluster go without waiting for its agent.
+    pub const FORCE_DETACH: &str = "muster.dev/force-detach";
+    pub const AUTO_ACCEPTED: &str = "open-cluster-management.io/automatically-accepted-on";
 }
 
 pub mod finalizer {
@@ -57,6 +80,8 @@ pub mod cluster {
     pub const JOINED: &str = "ManagedClusterJoined";
     pub const AVAILABLE: &str = "ManagedClusterConditionAvailable";
     pub const CLOCK_SYNCED: &str = "ManagedClusterConditionClockSynced";
+    /// Its message ends with the revision of the hub's trust bundle that the agent has stored.
+    pub const TRUST_LEARNED: &str = "HubTrustLearned";
     pub const CERTIFICATE_ROTATED: &str = "ClusterCertificateRotated";
     pub const DELETING: &str = "Deleting";
 }

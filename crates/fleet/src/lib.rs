@@ -9,8 +9,12 @@ pub mod work;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+pub fn sha256(data: &[u8]) -> impl AsRef<[u8]> + use<> {
+    ring::digest::digest(&ring::digest::SHA256, data)
+}
+
 pub fn sha256_hex(data: &[u8]) -> String {
-    hex::encode(ring::digest::digest(&ring::digest::SHA256, data))
+    hex::encode(sha256(data))
 }
 
 /// A short stand-in for a value, to compare within one process. It must never be stored.

@@ -30,6 +30,26 @@ impl Backoff {
     }
 }
 
+/// Tries until it works, logging each new reason why it did not.
+pub async fn persist<T, E: std::fmt::Display>(
+    what: &str,
+    mut attempt: impl AsyncFnMut() -> Result<T, E>,
+) -> T {
+    let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(15));
+    let mut reported = String::new();
+    loop {
+        match attempt().await.map_err(|error| error.to_string()) {
+            Ok(done) => return done,
+            Err(error) if error == reported => {}
+            Err(error) => {
+                tracing::warn!("cannot {what}, retrying: {error}");
+                reported = error;
+            }
+        }
+        backoff.wait().await;
+    }
+}
+
 /// Lengthens a pause by up to a quarter.
 pub fn jitter(pause: Duration) -> Duration {
     pause.mul_f64(1.0 + fastrand::f64() / 4.0)

@@ -38,6 +38,8 @@ struct Shared {
     transport: RwLock<Arc<Transport>>,
     slots: Semaphore,
     trouble: Notify,
+    rejected: Notify,
+    retry: Notify,
 }
 
 /// A successful answer.
@@ -74,14 +76,35 @@ impl DeleteAnswer {
 impl Client {
     pub fn new(access: &Access) -> Result<Self> {
         let transport = RwLock::new(Arc::new(Transport::new(access)?));
-        let shared = Shared { transport, slots: Semaphore::new(IN_FLIGHT), trouble: Notify::new() };
+        let shared = Shared {
+            transport,
+            slots: Semaphore::new(IN_FLIGHT),
+            trouble: Notify::new(),
+            rejected: Notify::new(),
+            retry: Notify::new(),
+        };
         Ok(Self { shared: Arc::new(shared), fence: None })
     }
 
     /// Sends later requests, from every clone, with other credentials. Open watches carry on.
     pub fn switch_to(&self, access: &Access) -> Result<()> {
         *self.shared.transport.write() = Arc::new(Transport::new(access)?);
+        self.retry_watches();
         Ok(())
+    }
+
+    /// Cuts short the pauses of failed watches, for when the cause of their failure has gone.
+    pub fn retry_watches(&self) {
+        self.shared.retry.notify_waiters();
+    }
+
+    pub(crate) fn retry_asked(&self) -> impl Future<Output = ()> {
+        self.shared.retry.notified()
+    }
+
+    /// Resolves once the server has answered 401, even if that was before this call.
+    pub async fn rejected(&self) {
+        self.shared.rejected.notified().await;
     }
 
     /// A client that writes only while the fence is open.
@@ -94,8 +117,8 @@ impl Client {
     }
 
     /// Resolves when a request next finds the server unreachable or failing.
-    pub async fn trouble(&self) {
-        self.shared.trouble.notified().await;
+    pub fn trouble(&self) -> impl Future<Output = ()> {
+        self.shared.trouble.notified()
     }
 
     pub async fn send(&self, request: &Request) -> Result<Reply> {
@@ -127,6 +150,13 @@ impl Client {
             what: format!("one of the {}", scope.resource),
             cause: error.to_string(),
         })
+    }
+
+    /// Whether the scope has any object.
+    pub async fn any(&self, scope: &Scope) -> Result<bool> {
+        let page: serde_json::Value =
+            self.ask(&scope.clone().metadata_only().list().query("limit", "1")).await?;
+        Ok(page["items"].get(0).is_some())
     }
 
     /// Lists in pages, holding one page at a time, and returns the list's resource version.
@@ -192,6 +222,9 @@ impl Client {
         let status = response.status();
         if status.is_server_error() {
             self.shared.trouble.notify_waiters();
+        }
+        if status == StatusCode::UNAUTHORIZED {
+            self.shared.rejected.notify_one();
         }
         let asked =
             response.headers().get(header::RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok());

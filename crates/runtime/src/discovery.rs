@@ -8,7 +8,7 @@ use muster_api::Resource;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use crate::{Client, Request, Result};
+use crate::{Client, Error, Request, Result};
 
 type Served = Arc<tokio::sync::Mutex<Vec<Arc<Resource>>>>;
 
@@ -55,6 +55,15 @@ impl Discovery {
         }
         let found: Group = self.fetch(&Request::path("/apis").join(group)).await?;
         Ok(found.versions.into_iter().map(|entry| entry.version).collect())
+    }
+
+    /// The best version that the server has of a resource whose versions have the same fields.
+    pub async fn served(&self, resource: &Resource) -> Result<Arc<Resource>> {
+        let found = self.by_plural(&resource.group, &resource.version, &resource.plural).await?;
+        found.ok_or_else(|| Error::Config {
+            what: self.client.server(),
+            cause: format!("it does not serve {resource}"),
+        })
     }
 
     /// For when the server has denied having a resource that it once listed.

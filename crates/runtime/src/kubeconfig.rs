@@ -147,10 +147,13 @@ fn is_loopback(host: &str) -> bool {
 }
 
 fn ca_pem(config: &kube::Config) -> Vec<u8> {
-    let blocks: Vec<_> =
-        config.root_cert.iter().flatten().map(|der| pem::Pem::new("CERTIFICATE", &**der)).collect();
+    pem_bundle(config.root_cert.as_deref().unwrap_or_default()).into_bytes()
+}
+
+/// DER certificates as PEM, written as Go writes them.
+pub fn pem_bundle(certificates: &[Vec<u8>]) -> String {
     let style = pem::EncodeConfig::new().set_line_ending(pem::LineEnding::LF);
-    blocks.iter().flat_map(|block| pem::encode_config(block, style).into_bytes()).collect()
+    certificates.iter().map(|der| pem::encode_config(&pem::Pem::new("CERTIFICATE", &**der), style)).collect()
 }
 
 #[cfg(test)]

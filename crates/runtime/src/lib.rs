@@ -4,6 +4,7 @@
 //! A role is one future. Its caches and queues are futures inside it, so dropping the role stops all
 //! of its work and nothing outlives a lost election.
 
+pub mod account;
 pub mod apply;
 mod backoff;
 mod cache;
@@ -15,11 +16,12 @@ pub mod kubeconfig;
 pub mod leader;
 mod queue;
 mod request;
+pub mod seal;
 pub mod shutdown;
 mod transport;
 pub mod watch;
 
-pub use backoff::{Backoff, jitter};
+pub use backoff::{Backoff, jitter, persist};
 pub use cache::{Cache, Change};
 pub use client::{Client, Reply};
 pub use discovery::Discovery;

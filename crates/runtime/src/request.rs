@@ -4,7 +4,7 @@
 use bytes::Bytes;
 use http::{Method, header};
 use http_body_util::Full;
-use muster_api::{Key, Resource};
+use muster_api::{Key, Kind, Object, Resource};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
@@ -114,6 +114,14 @@ impl Request {
     /// A JSON merge patch.
     pub fn merge(resource: &Resource, key: &Key, patch: &Value) -> Self {
         Self::object(Method::PATCH, resource, key).body("application/merge-patch+json", patch)
+    }
+
+    /// A merge patch of exactly the version of an object that was read.
+    pub fn amend<Spec, Status>(object: &Object<Spec, Status>, patch: Value) -> Self
+    where
+        Object<Spec, Status>: Kind,
+    {
+        Self::merge(Object::RESOURCE, &object.metadata.key(), &object.metadata.guard(patch))
     }
 
     /// A server-side apply.

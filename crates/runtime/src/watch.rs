@@ -85,7 +85,7 @@ pub async fn follow(client: &Client, scope: &Scope, mut sink: impl FnMut(Event))
     let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(15));
     let mut reported = String::new();
     loop {
-        let started = Instant::now();
+        let (started, retry) = (Instant::now(), client.retry_asked());
         let Err(error) = list_and_watch(client, scope, &mut sink).await;
         if started.elapsed() > STABLE {
             backoff.reset();
@@ -98,7 +98,10 @@ pub async fn follow(client: &Client, scope: &Scope, mut sink: impl FnMut(Event))
                 tracing::warn!("cannot watch {}, retrying: {error}", scope.resource);
             }
         }
-        backoff.wait().await;
+        tokio::select! {
+            () = backoff.wait() => {}
+            () = retry => backoff.reset(),
+        }
     }
 }
 

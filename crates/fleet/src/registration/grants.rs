@@ -1,7 +1,10 @@
 //! What the hub makes for each cluster: a namespace, a lease, and rights to its own objects only.
 
-use muster_api::builtin::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING, LEASE, NAMESPACE, ROLE_BINDING};
-use muster_api::names::{finalizer, label, place};
+use muster_api::builtin::{
+    CLUSTER_ROLE, CLUSTER_ROLE_BINDING, LEASE, NAMESPACE, ROLE_BINDING, SERVICE_ACCOUNT,
+};
+use muster_api::cluster::ManagedCluster;
+use muster_api::names::{annotation, finalizer, label, place};
 use muster_api::{Key, Resource};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -18,36 +21,60 @@ const ADDONS: &str = "addon.open-cluster-management.io";
 /// In the order in which they are made.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Part {
-    /// The two roles that all clusters' RoleBindings refer to.
+    /// The roles that all clusters' RoleBindings refer to.
     RegistrationRole,
     WorkRole,
+    TokenRole,
     Namespace,
     Role,
     RoleBinding,
     RegistrationBinding,
     WorkBinding,
     Lease,
+    /// The identity of a cluster without a certificate, and its right to replace its own token.
+    Account,
+    TokenBinding,
+}
+
+/// What decides the rights of a cluster.
+#[derive(Clone, Copy, Debug)]
+pub struct Standing<'a> {
+    pub name: &'a str,
+    pub accepted: bool,
+    pub by_token: bool,
+}
+
+impl<'a> Standing<'a> {
+    pub fn of(cluster: &'a ManagedCluster) -> Self {
+        let by_token = cluster.metadata.annotation(annotation::AUTH) == Some("token");
+        Self { name: &cluster.metadata.name, accepted: cluster.spec.hub_accepts_client, by_token }
+    }
 }
 
 impl Part {
-    pub const ALL: [Self; 8] = [
+    pub const ALL: [Self; 11] = [
         Self::RegistrationRole,
         Self::WorkRole,
+        Self::TokenRole,
         Self::Namespace,
         Self::Role,
         Self::RoleBinding,
         Self::RegistrationBinding,
         Self::WorkBinding,
         Self::Lease,
+        Self::Account,
+        Self::TokenBinding,
     ];
-    pub const SHARED: [Self; 2] = [Self::RegistrationRole, Self::WorkRole];
+    pub const SHARED: [Self; 3] = [Self::RegistrationRole, Self::WorkRole, Self::TokenRole];
+    pub const FOR_TOKENS: [Self; 3] = [Self::TokenRole, Self::Account, Self::TokenBinding];
 
     pub fn resource(self) -> &'static Resource {
         match self {
             Self::Namespace => NAMESPACE,
-            Self::RegistrationRole | Self::WorkRole | Self::Role => CLUSTER_ROLE,
+            Self::RegistrationRole | Self::WorkRole | Self::TokenRole | Self::Role => CLUSTER_ROLE,
             Self::RoleBinding => CLUSTER_ROLE_BINDING,
-            Self::RegistrationBinding | Self::WorkBinding => ROLE_BINDING,
+            Self::RegistrationBinding | Self::WorkBinding | Self::TokenBinding => ROLE_BINDING,
+            Self::Account => SERVICE_ACCOUNT,
             Self::Lease => LEASE,
         }
     }
@@ -56,6 +83,9 @@ impl Part {
         match self {
             Self::RegistrationRole => Key::global(format!("{PREFIX}registration")),
             Self::WorkRole => Key::global(format!("{PREFIX}work")),
+            Self::TokenRole => Key::global("muster:managedcluster:token"),
+            Self::Account => Key::new(cluster, place::CLUSTER_ACCOUNT),
+            Self::TokenBinding => Key::new(cluster, "muster:managedcluster:token"),
             Self::Namespace => Key::global(cluster),
             Self::Role | Self::RoleBinding => Key::global(format!("{PREFIX}{cluster}")),
             Self::RegistrationBinding => Key::new(cluster, format!("{PREFIX}{cluster}:registration")),
@@ -65,15 +95,18 @@ impl Part {
     }
 
     /// The object as it should be. A cluster that is not accepted may only read its own ManagedCluster.
-    pub fn object(self, cluster: &str, accepted: bool) -> Value {
+    pub fn object(self, standing: Standing) -> Value {
+        let Standing { name: cluster, accepted, .. } = standing;
         let mut object = match self {
             Self::RegistrationRole => json!({"rules": registration_rules()}),
             Self::WorkRole => json!({"rules": work_rules()}),
-            Self::Namespace => json!({}),
+            Self::TokenRole => json!({"rules": [token_rule()]}),
+            Self::Namespace | Self::Account => json!({}),
+            Self::TokenBinding => binding(standing, Self::TokenRole),
             Self::Role => json!({"rules": cluster_rules(cluster, accepted)}),
-            Self::RoleBinding => binding(cluster, Self::Role),
-            Self::RegistrationBinding => binding(cluster, Self::RegistrationRole),
-            Self::WorkBinding => binding(cluster, Self::WorkRole),
+            Self::RoleBinding => binding(standing, Self::Role),
+            Self::RegistrationBinding => binding(standing, Self::RegistrationRole),
+            Self::WorkBinding => binding(standing, Self::WorkRole),
             Self::Lease => json!({"spec": {"holderIdentity": place::CLUSTER_LEASE}}),
         };
         let (resource, key) = (self.resource(), self.key(cluster));
@@ -163,12 +196,21 @@ fn work_rules() -> Vec<Value> {
     ]
 }
 
-fn binding(cluster: &str, role: Part) -> Value {
+pub fn token_rule() -> Value {
+    rule_for(place::CLUSTER_ACCOUNT, "", &["serviceaccounts/token"], &["create"])
+}
+
+fn binding(Standing { name: cluster, by_token, .. }: Standing, role: Part) -> Value {
     // The second group is for identities from a provider that refuses the `system:` prefix.
     let groups = [cluster_group(cluster), format!("open-cluster-management:{cluster}")];
+    let groups = groups.into_iter().filter(|_| role != Part::TokenRole);
+    let account = json!({"kind": "ServiceAccount", "namespace": cluster, "name": place::CLUSTER_ACCOUNT});
+    let subjects = groups
+        .map(|name| json!({"apiGroup": RBAC, "kind": "Group", "name": name}))
+        .chain(by_token.then_some(account));
     json!({
         "roleRef": {"apiGroup": RBAC, "kind": "ClusterRole", "name": role.key(cluster).name},
-        "subjects": groups.map(|name| json!({"apiGroup": RBAC, "kind": "Group", "name": name})),
+        "subjects": subjects.collect::<Value>(),
     })
 }
 
@@ -178,5 +220,6 @@ pub fn delegated_rules() -> Vec<Value> {
     for rule in rules.iter_mut().filter_map(Value::as_object_mut) {
         rule.remove("resourceNames");
     }
+    rules.push(token_rule());
     rules
 }

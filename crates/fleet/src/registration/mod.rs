@@ -1,11 +1,15 @@
 //! Decisions about a cluster's membership: who it is, what it is given, whether it is alive, and how it leaves.
 
 pub mod approval;
+pub mod claims;
 pub mod grants;
+pub mod handover;
 pub mod leaving;
 pub mod liveness;
 pub mod plan;
+pub mod report;
 pub mod subject;
+pub mod trust;
 
 /// Why a name cannot be a cluster's, if it cannot. The name is also that of a namespace on the hub,
 /// which the cluster gets rights in and which is deleted when it leaves.

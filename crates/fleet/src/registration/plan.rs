@@ -8,11 +8,11 @@ use std::time::Instant;
 use jiff::Timestamp;
 use muster_api::cluster::ManagedCluster;
 use muster_api::names::cluster::{ACCEPTED, AVAILABLE};
-use muster_api::names::finalizer;
+use muster_api::names::{finalizer, label, place};
 use muster_api::{Condition, Conditions, Truth};
 use serde_json::{Value, json};
 
-use super::grants::{Held, Part};
+use super::grants::{Held, Part, Standing};
 use super::liveness::{self, Pulse};
 use super::name_problem;
 
@@ -30,12 +30,20 @@ pub struct Plan {
     pub patch: Option<Value>,
     pub ensure: Vec<(Part, Value)>,
     pub remove: Vec<Part>,
-    /// The work RoleBinding is being deleted, and may go once the namespace has no works.
-    pub release_works: bool,
+    /// When to lift the finalizer of a work RoleBinding that is being deleted.
+    pub release: Option<Release>,
     pub conditions: Conditions,
     /// The heartbeat is overdue, and this plan is the one that says so.
     pub falls_silent: bool,
     pub recheck: Option<Instant>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Release {
+    /// It is about to be made again.
+    Now,
+    /// The agent needs it to finish removing its works.
+    WhenNoWorks,
 }
 
 pub fn plan(observed: &Observed, now: Timestamp, instant: Instant) -> Plan {
@@ -65,6 +73,9 @@ pub fn plan(observed: &Observed, now: Timestamp, instant: Instant) -> Plan {
     if meta.finalizers != cluster.metadata.finalizers {
         patch["metadata"]["finalizers"] = json!(meta.finalizers);
     }
+    if cluster.metadata.label(label::CLUSTER_SET).unwrap_or_default().is_empty() {
+        patch["metadata"]["labels"][label::CLUSTER_SET] = place::DEFAULT_SET.into();
+    }
     let taints = liveness::taints(&cluster.spec.taints, plan.conditions.status(AVAILABLE), now);
     if taints != cluster.spec.taints {
         patch["spec"]["taints"] = json!(taints);
@@ -79,38 +90,38 @@ pub fn not_granted(why: &str) -> Condition {
 }
 
 fn grant(observed: &Observed, plan: &mut Plan, now: Timestamp) {
-    let name = &observed.cluster.metadata.name;
-    if observed.parts[Part::Namespace as usize].as_ref().is_some_and(|namespace| namespace.deleting) {
-        plan.release_works = is_deleting(observed, Part::WorkBinding);
-        return plan.conditions.set(
-            not_granted(&format!("Namespace {name} is being deleted; it is made anew once it is gone")),
-            now,
-        );
+    let standing = Standing::of(observed.cluster);
+    let is_deleting = |part: Part| observed.parts[part as usize].as_ref().is_some_and(|held| held.deleting);
+    if is_deleting(Part::Namespace) {
+        plan.release = is_deleting(Part::WorkBinding).then_some(Release::WhenNoWorks);
+        let why = format!("Namespace {} is being deleted; it is made anew once it is gone", standing.name);
+        return plan.conditions.set(not_granted(&why), now);
     }
-    ensure(observed, plan, &Part::ALL, true);
-    // It cannot be brought back to life, but it works until it goes, and is then made again.
-    plan.release_works = is_deleting(observed, Part::WorkBinding);
+    let (wanted, unwanted): (Vec<_>, Vec<_>) =
+        Part::ALL.into_iter().partition(|part| standing.by_token || !Part::FOR_TOKENS.contains(part));
+    ensure(observed, plan, &wanted);
+    remove(observed, plan, &unwanted);
+    plan.release = is_deleting(Part::WorkBinding).then_some(Release::Now);
     plan.conditions
         .set(Condition::new(ACCEPTED, true, "HubClusterAdminAccepted", "The hub accepts this cluster"), now);
 }
 
 fn revoke(observed: &Observed, plan: &mut Plan, now: Timestamp) {
-    ensure(observed, plan, &[Part::Role, Part::RoleBinding], false);
-    let bindings = [Part::RegistrationBinding, Part::WorkBinding];
-    let present = |part: &Part| observed.parts[*part as usize].as_ref().is_some_and(|held| !held.deleting);
-    plan.remove = bindings.into_iter().filter(present).collect();
-    plan.release_works = observed.parts[Part::WorkBinding as usize].is_some();
+    ensure(observed, plan, &[Part::Role, Part::RoleBinding]);
+    remove(observed, plan, &[Part::RegistrationBinding, Part::WorkBinding, Part::TokenBinding]);
+    plan.release = observed.parts[Part::WorkBinding as usize].is_some().then_some(Release::WhenNoWorks);
     let message = "The hub no longer accepts this cluster; `muster accept` lets it back in";
     plan.conditions.set(Condition::new(ACCEPTED, false, "HubClusterAdminDenied", message), now);
 }
 
-fn is_deleting(observed: &Observed, part: Part) -> bool {
-    observed.parts[part as usize].as_ref().is_some_and(|held| held.deleting)
+fn remove(observed: &Observed, plan: &mut Plan, parts: &[Part]) {
+    let present = |part: &&Part| observed.parts[**part as usize].as_ref().is_some_and(|held| !held.deleting);
+    plan.remove.extend(parts.iter().filter(|part| !Part::SHARED.contains(part)).filter(present));
 }
 
-fn ensure(observed: &Observed, plan: &mut Plan, parts: &[Part], accepted: bool) {
+fn ensure(observed: &Observed, plan: &mut Plan, parts: &[Part]) {
     for &part in parts {
-        let object = part.object(&observed.cluster.metadata.name, accepted);
+        let object = part.object(Standing::of(observed.cluster));
         if !observed.parts[part as usize].as_ref().is_some_and(|held| held.deleting || held.matches(&object))
         {
             plan.ensure.push((part, object));
@@ -142,7 +153,7 @@ mod tests {
     /// A hub that carries plans out.
     struct World {
         cluster: ManagedCluster,
-        parts: [Option<Held>; 8],
+        parts: [Option<Held>; Part::ALL.len()],
         start: Instant,
     }
 
@@ -159,6 +170,9 @@ mod tests {
             let observed = Observed { cluster: &self.cluster, parts: &self.parts, pulse };
             let plan = plan(&observed, Timestamp::UNIX_EPOCH, self.start + Duration::from_secs(silent_for));
             if let Some(patch) = &plan.patch {
+                if let Ok(labels) = serde_json::from_value(patch["metadata"]["labels"].clone()) {
+                    self.cluster.metadata.labels = labels;
+                }
                 if let Ok(finalizers) = serde_json::from_value(patch["metadata"]["finalizers"].clone()) {
                     self.cluster.metadata.finalizers = finalizers;
                 }
@@ -190,7 +204,8 @@ mod tests {
         assert!(world.round(9999).0.ensure.is_empty() && world.cluster.status.conditions.is_empty());
 
         world.cluster.spec.hub_accepts_client = true;
-        assert_eq!(world.round(0).0.ensure.iter().map(|(part, _)| *part).collect::<Vec<_>>(), Part::ALL);
+        let made = world.round(0).0.ensure.into_iter().map(|(part, _)| part);
+        assert!(made.eq(Part::ALL.into_iter().filter(|part| !Part::FOR_TOKENS.contains(part))));
         assert_eq!(world.reason(ACCEPTED), Some("HubClusterAdminAccepted"));
 
         world.cluster.spec.hub_accepts_client = false;

@@ -9,9 +9,10 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Instant;
 
-use muster_api::Key;
+use muster_api::{Key, Meta};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
+use serde_json::json;
 use tokio::sync::watch;
 
 use self::store::{Delta, Store};
@@ -117,9 +118,15 @@ impl<T: DeserializeOwned> Cache<T> {
         self.failure().map_or(Ok(()), Err)
     }
 
-    /// Waits for the next failure to list or watch.
-    pub async fn failed(&self) {
-        let _ = self.state.subscribe().wait_for(|state| state.failure.is_some()).await;
+    /// Waits until listing or watching is failing, and says why.
+    pub async fn failed(&self) -> Error {
+        let mut state = self.state.subscribe();
+        loop {
+            if let Some(error) = state.borrow_and_update().failure.clone() {
+                return error;
+            }
+            let _ = state.changed().await;
+        }
     }
 
     /// Keeps the cache current while `work` runs.
@@ -183,6 +190,26 @@ impl<T: DeserializeOwned> Cache<T> {
             self.announce(delta, true, false);
         }
         self.get(key)
+    }
+
+    /// Takes a finalizer off an object that is being deleted. With its last one, the object is gone.
+    pub async fn release(&self, meta: &Meta, finalizer: &str) -> Result<()> {
+        if !meta.has_finalizer(finalizer) {
+            return Ok(());
+        }
+        let (key, left) = (meta.key(), meta.finalizers_without(finalizer));
+        let request = Request::merge(
+            &self.scope.resource,
+            &key,
+            &meta.guard(json!({"metadata": {"finalizers": left}})),
+        );
+        if !left.is_empty() {
+            return self.write(&request).await.map(drop);
+        }
+        self.client.send(&request).await?;
+        let delta = self.store.lock().bury(&key, &meta.uid);
+        delta.into_iter().for_each(|delta| self.announce(delta, true, false));
+        Ok(())
     }
 
     fn announce(&self, Delta { key, old, new }: Delta<T>, own: bool, listed: bool) {

@@ -1,0 +1,54 @@
+//! What the agent remembers of a work between rounds. Losing it costs a few requests, nothing more.
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use muster_api::work::ManifestWork;
+use muster_fleet::apply::Memo;
+use muster_runtime::Backoff;
+use muster_runtime::apply::{Failure, Place};
+
+const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60));
+
+pub struct Memory {
+    /// The work's UID and generation that the failures belong to.
+    revision: (String, i64),
+    pub memos: HashMap<Place, Memo>,
+    /// By ordinal. A failed manifest is not tried again before its time, whatever else wakes the work.
+    pub failures: BTreeMap<usize, Failure>,
+    retry_at: Option<Instant>,
+    backoff: Backoff,
+    /// Until then, a kind that is missing is probably one that this work has just defined.
+    pub defining_until: Option<Instant>,
+}
+
+impl Default for Memory {
+    fn default() -> Self {
+        let (revision, memos, failures, retry_at, defining_until) = Default::default();
+        Self { revision, memos, failures, retry_at, backoff: RETRY, defining_until }
+    }
+}
+
+impl Memory {
+    /// Drops the failures if they are due for another try, or if what caused them may have changed.
+    pub fn begin(&mut self, work: &ManifestWork, arrived: bool) {
+        let revision = (work.metadata.uid.clone(), work.metadata.generation);
+        let changed = std::mem::replace(&mut self.revision, revision) != self.revision || arrived;
+        if changed {
+            self.backoff.reset();
+        }
+        if changed || self.retry_at.is_some_and(|at| at <= Instant::now()) {
+            self.failures.clear();
+            self.retry_at = None;
+        }
+    }
+
+    /// When to try again, if anything went wrong.
+    pub fn end(&mut self, other_trouble: bool) -> Option<Instant> {
+        if self.failures.is_empty() && !other_trouble {
+            self.backoff.reset();
+            return None;
+        }
+        Some(*self.retry_at.get_or_insert_with(|| Instant::now() + self.backoff.pause()))
+    }
+}

@@ -1,0 +1,5 @@
+//! Kubernetes' small languages.
+
+mod quantity;
+
+pub use quantity::{InvalidQuantity, Quantity};

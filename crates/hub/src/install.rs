@@ -1,0 +1,90 @@
+//! What a hub needs on its cluster: CRDs, its own account and rights, and the identity that clusters join with.
+
+use muster_api::names::{label, place};
+use muster_api::{Key, crd};
+use muster_fleet::registration::grants::{delegated_rules, rule, rule_for};
+use muster_runtime::Client;
+use muster_runtime::account::{gathering, grant, group, manifest, namespace, service_account, subject};
+use muster_runtime::apply::{self, InstallError, Installed};
+use serde_json::{Value, json};
+
+const CLUSTERS: &str = muster_api::cluster::GROUP;
+const CERTIFICATES: &str = "certificates.k8s.io";
+const MAINTAIN: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
+
+pub fn hub_account() -> Key {
+    Key::new(place::HUB_NAMESPACE, place::HUB_ACCOUNT)
+}
+
+pub fn bootstrap_account() -> Key {
+    Key::new(place::BOOTSTRAP_NAMESPACE, place::BOOTSTRAP_ACCOUNT)
+}
+
+pub fn trust_bundle() -> Key {
+    Key::new(place::TRUST_NAMESPACE, place::TRUST_BUNDLE)
+}
+
+/// Installs or upgrades. Running it again changes nothing.
+pub async fn install(client: &Client) -> Result<Vec<Installed>, InstallError> {
+    apply::install(client, objects()).await
+}
+
+fn objects() -> Vec<Value> {
+    let hub = [subject(&hub_account())];
+    let joiners = [subject(&bootstrap_account()), group(place::BOOTSTRAP_GROUP)];
+    let lock = [rule("coordination.k8s.io", &["leases"], &["get", "list", "watch", "create", "patch"])];
+    let read_trust = rule_for(place::TRUST_BUNDLE, "", &["configmaps"], &["get", "list", "watch"]);
+    let publish_trust = [
+        rule_for("kube-root-ca.crt", "", &["configmaps"], &["get", "list", "watch"]),
+        rule_for(place::TRUST_BUNDLE, "", &["configmaps"], &["get", "list", "watch", "patch"]),
+    ];
+
+    let mut objects = crd::hub();
+    objects.extend([place::HUB_NAMESPACE, place::BOOTSTRAP_NAMESPACE].map(namespace));
+    objects.extend([hub_account(), bootstrap_account()].iter().map(service_account));
+    objects.push(manifest("v1", "ConfigMap", &trust_bundle(), json!({})));
+    objects.extend(
+        [
+            grant(&Key::global("muster:hub"), json!({"rules": hub_rules()}), &hub),
+            grant(&Key::global("muster:hub:extra"), gathering(label::AGGREGATE_TO_HUB), &hub),
+            grant(&Key::new(place::HUB_NAMESPACE, "muster:hub"), json!({"rules": lock}), &hub),
+            grant(&Key::new(place::TRUST_NAMESPACE, "muster:hub"), json!({"rules": publish_trust}), &hub),
+            grant(
+                &Key::new(place::TRUST_NAMESPACE, "muster:hub-trust"),
+                json!({"rules": [read_trust]}),
+                &[group("system:authenticated")],
+            ),
+            grant(&Key::global(place::BOOTSTRAP_ROLE), json!({"rules": bootstrap_rules()}), &joiners),
+        ]
+        .concat(),
+    );
+    objects
+}
+
+/// The hub has neither `escalate` nor `bind`, and reads no Secrets.
+fn hub_rules() -> Vec<Value> {
+    let mut rules = delegated_rules();
+    rules.extend([
+        rule(CLUSTERS, &["managedclusters"], &["patch"]),
+        rule(CLUSTERS, &["managedclustersets/join"], &["create"]),
+        rule("register.open-cluster-management.io", &["managedclusters/accept"], &["update"]),
+        rule(muster_api::work::GROUP, &["manifestworks"], &["delete"]),
+        rule(muster_api::addon::GROUP, &["managedclusteraddons"], &["patch", "delete"]),
+        rule("", &["namespaces", "serviceaccounts"], MAINTAIN),
+        rule("", &["pods"], &["list"]),
+        rule("coordination.k8s.io", &["leases"], MAINTAIN),
+        rule("rbac.authorization.k8s.io", &["clusterroles", "clusterrolebindings", "rolebindings"], MAINTAIN),
+        rule(CERTIFICATES, &["certificatesigningrequests/approval"], &["update"]),
+        rule_for(muster_api::csr::CLIENT_SIGNER, CERTIFICATES, &["signers"], &["approve"]),
+        rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
+    ]);
+    rules
+}
+
+fn bootstrap_rules() -> Vec<Value> {
+    vec![
+        rule(CERTIFICATES, &["certificatesigningrequests"], &["create", "get", "list", "watch"]),
+        rule(CLUSTERS, &["managedclusters"], &["create", "get", "list", "watch"]),
+        rule_for(place::DEFAULT_SET, CLUSTERS, &["managedclustersets/join"], &["create"]),
+    ]
+}

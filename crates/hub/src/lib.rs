@@ -1,0 +1,67 @@
+//! The hub's controllers, and its installation.
+//!
+//! The elected process runs them all over one cache of ManagedClusters. Each has its own queue, and is
+//! woken only by the changes that concern it.
+
+pub mod approval;
+mod clusters;
+pub mod install;
+mod trust;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use muster_api::cluster::ManagedCluster;
+use muster_api::names::place;
+use muster_api::{Key, Kind, Resource};
+use muster_runtime::health::Health;
+use muster_runtime::leader::Election;
+use muster_runtime::{Cache, Client, Queue, Scope};
+use tokio_util::sync::CancellationToken;
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub lease_duration: Duration,
+    /// Users whose first signing request admits its cluster without anyone being asked.
+    pub auto_approve: Vec<String>,
+    /// Kinds to delete from a leaving cluster's namespace after its add-ons and works.
+    pub cleanup: Vec<Resource>,
+}
+
+/// Runs the hub until `stop`.
+pub async fn run(client: &Client, options: &Options, health: &Health, stop: &CancellationToken) {
+    let election =
+        Election::new(client, Key::new(place::HUB_NAMESPACE, place::HUB_LOCK), options.lease_duration);
+    let fenced = client.fenced(election.fence());
+    let lead = async || {
+        Box::pin(lead(&fenced, options, health, stop)).await;
+        Ok::<_, Infallible>(())
+    };
+    let Ok(()) = election.run(stop, health, lead).await;
+}
+
+async fn lead(client: &Client, options: &Options, health: &Health, stop: &CancellationToken) {
+    let membership = Queue::new("cluster");
+    let clusters = Cache::<ManagedCluster>::new(client, Scope::all(ManagedCluster::RESOURCE)).on_change({
+        let membership = membership.clone();
+        move |change| clusters::wake(&membership, &change)
+    });
+    let controllers = async {
+        health.waiting("clusters", "listing ManagedClusters");
+        if stop.run_until_cancelled(clusters.ready()).await.is_none() {
+            return;
+        }
+        tokio::join!(
+            clusters::run(client, &clusters, &membership, options, health, stop),
+            approval::run(client, &clusters, options, stop),
+            trust::run(client, stop),
+        );
+    };
+    clusters.during(controllers).await;
+}
+
+/// Selects what the hub made for clusters, and agents' signing requests. Nothing else is cached.
+fn owned(resource: &Resource) -> Scope {
+    use muster_api::names::label::{ADDON_NAME, CLUSTER_NAME};
+    Scope::all(resource).labelled(format!("{CLUSTER_NAME},!{ADDON_NAME}"))
+}
