@@ -24,13 +24,18 @@ pub fn agent_account() -> Key {
     own(place::AGENT_ACCOUNT)
 }
 
-/// Installs or upgrades. `bootstraps` holds a kubeconfig for each hub. Running it again changes nothing.
-pub async fn install(
+/// Installs or upgrades what every agent needs. Running it again changes nothing.
+pub async fn foundation(client: &Client) -> Result<Vec<Installed>, InstallError> {
+    apply::install(client, objects()).await
+}
+
+/// Tells the agent what to join. `bootstraps` holds a kubeconfig for each hub.
+pub async fn configure(
     client: &Client,
     settings: &Settings,
     bootstraps: &[String],
 ) -> Result<Vec<Installed>, InstallError> {
-    let mut objects = objects();
+    let mut objects = Vec::new();
     let data = json!({"data": {settings::KEY: format!("{:#}\n", json!(settings))}});
     objects.push(manifest("v1", "ConfigMap", &own(place::AGENT_SETTINGS), data));
     for (index, kubeconfig) in bootstraps.iter().enumerate() {

@@ -4,8 +4,10 @@
 mod commands;
 mod delivery;
 mod global;
+mod membership;
 mod output;
 mod problem;
+mod role;
 mod view;
 
 use std::process::ExitCode;
@@ -31,19 +33,35 @@ struct Cli {
 /// Each command's help is the documentation of its `Args`.
 #[derive(Subcommand)]
 enum Command {
+    Dev(commands::dev::Args),
+    Init(commands::init::Args),
+    Token(commands::token::Args),
+    Join(commands::join::Args),
+    Accept(commands::accept::Args),
+    Detach(commands::detach::Args),
     Status(commands::status::Args),
     Get(commands::get::Args),
     Apply(commands::apply::Args),
     Delete(commands::delete::Args),
+    Hub(commands::hub::Args),
+    Agent(commands::agent::Args),
     Completions(commands::completions::Args),
 }
 
 async fn dispatch(command: Command, global: &Global) -> Result<(), Problem> {
     match command {
+        Command::Dev(args) => commands::dev::run(args, global).await,
+        Command::Init(args) => commands::init::run(args, global).await,
+        Command::Token(args) => commands::token::run(args, global).await,
+        Command::Join(args) => commands::join::run(args, global).await,
+        Command::Accept(args) => commands::accept::run(args, global).await,
+        Command::Detach(args) => commands::detach::run(args, global).await,
         Command::Status(args) => commands::status::run(args, global).await,
         Command::Get(args) => commands::get::run(args, global).await,
         Command::Apply(args) => commands::apply::run(args, global).await,
         Command::Delete(args) => commands::delete::run(args, global).await,
+        Command::Hub(args) => commands::hub::run(args, global).await,
+        Command::Agent(args) => commands::agent::run(args, global).await,
         Command::Completions(args) => commands::completions::run(args, global).await,
     }
 }

@@ -11,6 +11,7 @@ use muster_api::names::annotation::AUTO_ACCEPTED;
 use muster_api::names::cluster::{ACCEPTED, AVAILABLE};
 use muster_api::{Key, Resource};
 use muster_fleet::registration::approval::{Verdict, judge};
+use muster_fleet::registration::grants::Standing;
 use muster_fleet::registration::subject::Subject;
 use muster_runtime::{Cache, Client, Discovery, Queue, Request, Result, Scope, persist};
 use serde::Deserialize;
@@ -125,7 +126,10 @@ async fn admit(clusters: &Cache<ManagedCluster>, subject: &Subject) -> Result<bo
         return Ok(false);
     };
     let cluster = cluster?;
-    if cluster.metadata.is_deleting() || cluster.status.conditions.is_true(AVAILABLE) {
+    if cluster.metadata.is_deleting()
+        || Standing::of(&cluster).by_token
+        || cluster.status.conditions.is_true(AVAILABLE)
+    {
         return Ok(false);
     }
     let decided_before = cluster.metadata.annotation(AUTO_ACCEPTED).is_some()

@@ -101,6 +101,23 @@ impl Access {
             .await
     }
 
+    /// The same, with the files that the user entry names read into it, so that it works elsewhere.
+    pub async fn self_contained(mut self) -> Result<Self> {
+        let encoded: fn(Vec<u8>) -> String = |bytes| BASE64_STANDARD.encode(bytes);
+        let plain: fn(Vec<u8>) -> String = |bytes| String::from_utf8_lossy(&bytes).trim().into();
+        for (file, inline, convert) in [
+            ("client-certificate", "client-certificate-data", encoded),
+            ("client-key", "client-key-data", encoded),
+            ("tokenFile", "token", plain),
+        ] {
+            if let Some(Value::String(path)) = self.user.as_object_mut().and_then(|user| user.remove(file)) {
+                self.user[inline] =
+                    convert(std::fs::read(&path).map_err(|error| Error::config(&path, &error))?).into();
+            }
+        }
+        Self::new(&self.endpoint, self.user).await
+    }
+
     /// The context's namespace, or `default`.
     pub fn namespace(&self) -> &str {
         &self.config.default_namespace

@@ -62,7 +62,7 @@ impl Signing<'_> {
             waiting(match csr.status.progress() {
                 Progress::Issued(chain) => return Some(Some(chain)),
                 Progress::Pending => format!("signing request {name} awaits approval; on the hub, run `muster accept {cluster}`"),
-                Progress::Approved => format!("signing request {name} is approved; if the hub does not sign it (EKS does not), join with --auth token"),
+                Progress::Approved => format!("signing request {name} is approved and awaits the signer (for a hub that has none, join with --auth token)"),
                 Progress::Refused(why) => format!("signing request {name} was refused ({why}); delete it on the hub to have another made"),
             });
             None

@@ -128,14 +128,12 @@ impl Membership<'_> {
 
     /// Returns false while the work RoleBinding has to stay for the sake of remaining works.
     async fn provide(&self, name: &str, plan: &Plan) -> Result<bool> {
-        // The namespace comes before what goes into it; the rest do not depend on each other.
+        // The namespace and the roles come before what refers to them. A failure cancels no other write.
         let (first, rest) =
-            plan.ensure.split_at(plan.ensure.partition_point(|(part, _)| *part <= Part::Namespace));
+            plan.ensure.split_at(plan.ensure.partition_point(|(part, _)| *part <= Part::Role));
         for batch in [first, rest] {
-            futures::future::try_join_all(
-                batch.iter().map(|(part, object)| self.parts.ensure(*part, name, object)),
-            )
-            .await?;
+            let writes = batch.iter().map(|(part, object)| self.parts.ensure(*part, name, object));
+            futures::future::join_all(writes).await.into_iter().collect::<Result<()>>()?;
         }
         for part in &plan.remove {
             self.parts.remove(*part, name).await?;

@@ -1,0 +1,45 @@
+//! `muster agent`: runs a managed cluster's agent.
+
+use std::time::Duration;
+
+use muster_agent::Options;
+
+use super::join::cluster_name;
+use crate::global::Global;
+use crate::problem::Problem;
+use crate::role::{Role, RoleArgs};
+
+/// Longer than the hub's, because renewing it is most of what an idle agent does.
+const LEADER_LEASE: Duration = Duration::from_secs(60);
+
+/// Run the agent of a managed cluster
+#[derive(clap::Args)]
+#[command(after_help = "Example:
+  muster join --name edge-7 --token muster1.eyJ… --write-kubeconfig agent-account.kubeconfig
+  muster agent --kubeconfig agent-account.kubeconfig")]
+pub struct Args {
+    /// The cluster's name on the hub [default: the one it joined with]
+    #[arg(long, value_name = "NAME", value_parser = cluster_name)]
+    cluster_name: Option<String>,
+    /// The agent's ID in its certificate [default: the stored one, or a new one]
+    #[arg(long, value_name = "ID", value_parser = agent_id)]
+    agent_id: Option<String>,
+    #[command(flatten)]
+    role: RoleArgs,
+}
+
+fn agent_id(text: &str) -> Result<String, &'static str> {
+    let valid = muster_fleet::registration::is_dns_label(text);
+    valid.then(|| text.to_owned()).ok_or("use lower-case letters, digits and hyphens")
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
+    let lease_duration = args.role.leader_lease.unwrap_or(LEADER_LEASE);
+    let options = Options { lease_duration, cluster_name: args.cluster_name, agent_id: args.agent_id };
+    let role = Role { name: "agent", installer: "join", account: muster_agent::install::agent_account() };
+    role.run(&args.role, global, async |client, health, stop| {
+        muster_agent::run(client, &options, health, stop).await;
+        Ok(())
+    })
+    .await
+}

@@ -1,0 +1,89 @@
+//! `muster dev status`: what is running, read from the folder alone.
+
+use std::path::{Path, PathBuf};
+
+use muster_lab::{Plane, Snapshot};
+use serde::Serialize;
+
+use super::{HUB, process_of};
+use crate::global::Global;
+use crate::output::table;
+use crate::problem::Problem;
+
+#[derive(Serialize)]
+pub struct Fleet {
+    hub: Option<Hub>,
+    clusters: Vec<Cluster>,
+    /// Null while there is no console.
+    console: Option<String>,
+}
+
+#[derive(Serialize)]
+struct Hub {
+    pid: Option<u32>,
+    #[serde(flatten)]
+    member: Member,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Cluster {
+    name: String,
+    agent_pid: Option<u32>,
+    /// Null while no installer runs.
+    installer_pid: Option<u32>,
+    #[serde(flatten)]
+    member: Member,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Member {
+    kubeconfig: PathBuf,
+    server: String,
+    api_server_pid: Option<u32>,
+    /// Where muster's process serves `/healthz` and `/readyz`.
+    health: Option<String>,
+    log: PathBuf,
+}
+
+impl Fleet {
+    pub fn read(snapshot: &Snapshot) -> Result<Self, Problem> {
+        let mut fleet = Self { hub: None, clusters: Vec::new(), console: None };
+        for Plane { name, server, kubeconfig, .. } in snapshot.planes()? {
+            let process = process_of(&name);
+            let pid = snapshot.process(&process).map(|process| process.pid());
+            let member = Member {
+                kubeconfig,
+                server,
+                api_server_pid: snapshot.api_server(&name).map(|process| process.pid()),
+                health: snapshot.port(&process).map(|port| format!("http://127.0.0.1:{port}")),
+                log: snapshot.log(&process),
+            };
+            if name == HUB {
+                fleet.hub = Some(Hub { pid, member });
+            } else {
+                fleet.clusters.push(Cluster { name, agent_pid: pid, installer_pid: None, member });
+            }
+        }
+        fleet.clusters.sort_by_key(|cluster| (cluster.name.len(), cluster.name.clone()));
+        Ok(fleet)
+    }
+
+    pub fn table(&self) -> String {
+        let state = |pid: Option<u32>| pid.map_or("stopped".into(), |pid| format!("running, pid {pid}"));
+        let hub = self.hub.iter().map(|hub| (HUB, hub.pid, &hub.member));
+        let members = hub
+            .chain(self.clusters.iter().map(|cluster| (&*cluster.name, cluster.agent_pid, &cluster.member)));
+        let rows = members.map(|(name, pid, member)| {
+            let server = member.api_server_pid.map_or("stopped".into(), |_| member.server.clone());
+            [name.into(), server, state(pid), member.kubeconfig.display().to_string()]
+        });
+        table(&["NAME", "API SERVER", "MUSTER", "KUBECONFIG"], rows)
+    }
+}
+
+pub fn show(dir: &Path, global: &Global) -> Result<(), Problem> {
+    let fleet = Fleet::read(&Snapshot::read(dir)?)?;
+    global.print(&fleet, || fleet.table())
+}

@@ -1,0 +1,110 @@
+//! `muster init`: makes a cluster a hub.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use clap::ValueHint;
+use muster_api::Kind;
+use muster_api::builtin::CONFIG_MAP;
+use muster_api::cluster::ManagedCluster;
+use muster_api::data::ConfigMap;
+use muster_api::names::cluster::ACCEPTED;
+use muster_fleet::registration::trust::{self, Bundle, EXTRA_KEY};
+use muster_hub::install::{hub_account, install, trust_bundle};
+use muster_runtime::kubeconfig::pem_bundle;
+use muster_runtime::{Cache, Client, Request, Scope};
+use serde_json::json;
+
+use crate::delivery::wait::duration;
+use crate::global::Global;
+use crate::membership::{check_replaceable, quoted, role_kubeconfig, save_kubeconfig, tally};
+use crate::output::progress;
+use crate::problem::Problem;
+use crate::view::words::some_of;
+
+/// Make a cluster a hub, or bring a hub's installation up to date
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  muster init --context hub
+  muster init --context hub --trust-ca next-ca.pem    # before the hub's certificate changes")]
+pub struct Args {
+    /// Where to write the kubeconfig that `muster hub` runs with [default: in your data folder]
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    write_kubeconfig: Option<PathBuf>,
+    /// Have all agents trust the hub by these PEM certificates too, and wait until they do; repeats
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    trust_ca: Vec<PathBuf>,
+    /// How long to wait for the agents with --trust-ca
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    timeout: Duration,
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
+    check_replaceable(args.write_kubeconfig.as_deref(), &hub_account())?;
+    let authorities =
+        args.trust_ca.iter().map(|path| read_authorities(path)).collect::<Result<String, _>>()?;
+    let access = global.access().await?;
+    let client = Client::new(&access)?;
+    let installed = install(&client).await?;
+    let (text, expires) = role_kubeconfig(&client, &access.endpoint, &hub_account()).await?;
+    let path = save_kubeconfig(args.write_kubeconfig.as_deref(), "hub", &access.endpoint, &text)?;
+    if !authorities.is_empty() {
+        spread_trust(&client, &authorities, args.timeout).await?;
+    }
+
+    let server = &access.endpoint.server;
+    global.print(
+        &json!({"server": server, "objects": installed, "kubeconfig": path, "expires": expires}),
+        || {
+            format!(
+                "{server} is a hub ({}).\n\n\
+             Run the hub under its own account (valid until {expires}):\n  muster hub --kubeconfig {}\n\n\
+             Then make a token for clusters to join with:\n  muster token\n",
+                tally(&installed),
+                quoted(&path),
+            )
+        },
+    )
+}
+
+/// The certificates in a PEM file, and nothing else that is in it.
+pub fn read_authorities(path: &Path) -> Result<String, Problem> {
+    let problem = |cause: &dyn std::fmt::Display| {
+        Problem::usage(format!("cannot use {}: {cause}", path.display()))
+            .next("Give a file of PEM certificates (BEGIN CERTIFICATE).")
+    };
+    match trust::certificates(&std::fs::read(path).map_err(|error| problem(&error))?) {
+        none if none.is_empty() => Err(problem(&"it holds no certificate")),
+        certificates => Ok(pem_bundle(&certificates)),
+    }
+}
+
+async fn spread_trust(client: &Client, authorities: &str, limit: Duration) -> Result<(), Problem> {
+    let patch = json!({"data": {EXTRA_KEY: authorities}});
+    let published: ConfigMap = client.ask(&Request::merge(CONFIG_MAP, &trust_bundle(), &patch)).await?;
+    let revision = Bundle::read(&published.data).revision;
+    progress(format_args!("Published trust bundle {revision}; waiting for the agents to store it"));
+
+    let clusters = Cache::<ManagedCluster>::new(client, Scope::all(ManagedCluster::RESOURCE));
+    let behind = || -> Vec<_> {
+        let all = clusters.all().into_iter();
+        all.filter(|cluster| {
+            cluster.status.conditions.is_true(ACCEPTED) && !trust::has_learned(cluster, &revision)
+        })
+        .collect()
+    };
+    let all_have = async {
+        clusters.first_answer().await?;
+        while !behind().is_empty() {
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+        Ok(())
+    };
+    tokio::time::timeout(limit, clusters.during(all_have)).await.unwrap_or_else(|_| {
+        let names = some_of(behind().iter().map(|cluster| &cluster.metadata.name));
+        Err(Problem::failed(format!("these clusters have not learned the new authorities: {names}")).next(
+            "Do not change the hub's certificate yet. Run this again once they are available; \
+             a cluster with upstream's agent needs a new bootstrap kubeconfig instead.",
+        ))
+    })
+}

@@ -1,0 +1,151 @@
+//! Joining a cluster to a hub. Both sides are checked before either is changed.
+
+use muster_agent::install::{self, Membership};
+use muster_agent::settings::{Auth, Settings};
+use muster_api::cluster::ManagedCluster;
+use muster_api::names::annotation::{AGENT_KEY, AUTH};
+use muster_api::names::cluster::AVAILABLE;
+use muster_api::{Key, Kind};
+use muster_runtime::apply::Installed;
+use muster_runtime::kubeconfig::Access;
+use muster_runtime::seal::{PrivateKey, PublicKey};
+use muster_runtime::{Client, Error, Request};
+
+use crate::problem::Problem;
+use crate::view::lookup;
+
+pub struct Join {
+    pub settings: Settings,
+    /// In order of preference.
+    pub hubs: Vec<Access>,
+    /// Go ahead although the cluster belongs to another hub, or its name is in use.
+    pub force: bool,
+    /// Only the cluster can reach the hub; this machine cannot.
+    pub skip_hub_check: bool,
+}
+
+pub struct Joined {
+    pub installed: Vec<Installed>,
+    pub key: PublicKey,
+    /// What `muster accept` needs besides the cluster's name.
+    pub accept_flags: String,
+}
+
+pub async fn join(cluster: &Client, request: &Join) -> Result<Joined, Problem> {
+    let Join { settings, hubs, .. } = request;
+    let mut before = install::membership(cluster).await?;
+    if !request.force {
+        check_allegiance(&before, request).await?;
+    }
+    let key = before.key.take().unwrap_or_else(PrivateKey::generate);
+    let public = key.public();
+    let hub = hubs.first().filter(|_| !request.skip_hub_check).map(Client::new).transpose()?;
+    let application = Request::create(ManagedCluster::RESOURCE, "", &settings.application(&public));
+    let standing = match &hub {
+        Some(hub) => check_hub(hub, request, &application, &public, &before).await?,
+        None => Standing::Known,
+    };
+
+    let bootstraps: Vec<_> =
+        hubs.iter().map(|hub| hub.endpoint.kubeconfig("bootstrap", hub.user.clone())).collect();
+    // The key goes first, or a running agent would make another as soon as it saw the settings.
+    let mut installed = install::foundation(cluster).await?;
+    install::agent_key(cluster, key).await?;
+    installed.extend(install::configure(cluster, settings, &bootstraps).await?);
+    if let Some(hub) = hub.filter(|_| standing == Standing::New)
+        && let Err(error) = hub.send(&application).await
+        && !error.is_conflict()
+    {
+        return Err(error.into());
+    }
+
+    let accept_flags = match (standing, settings.auth) {
+        (Standing::Barred, Auth::Token) => format!(" --create --key {}", public.text()),
+        (Standing::Barred, _) => " --create".into(),
+        (Standing::Keyless, Auth::Token) => format!(" --key {}", public.text()),
+        (_, Auth::Token) => format!(" --fingerprint {}", public.fingerprint()),
+        _ => String::new(),
+    };
+    Ok(Joined { installed, key: public, accept_flags })
+}
+
+/// How the hub stands towards the cluster's name.
+#[derive(Clone, Copy, PartialEq)]
+enum Standing {
+    New,
+    Known,
+    /// Someone made the ManagedCluster beforehand, without the agent's key.
+    Keyless,
+    /// The credentials may not create it, so the hub's administrator must.
+    Barred,
+}
+
+async fn check_allegiance(before: &Membership, request: &Join) -> Result<(), Problem> {
+    let Some(bootstrap) = &before.bootstrap else { return Ok(()) };
+    let Ok(old) = Access::parse(bootstrap, "the old bootstrap kubeconfig").await else { return Ok(()) };
+    let same_hub = request.hubs.iter().any(|hub| hub.endpoint.server == old.endpoint.server);
+    let name = before.cluster_name.as_deref().unwrap_or(&request.settings.cluster_name);
+    if same_hub && name == request.settings.cluster_name {
+        return Ok(());
+    }
+    Err(Problem::failed(format!("this cluster has already joined hub {} as {name}", old.endpoint.server))
+        .next("Check --kubeconfig and --context. To move or rename it, add --force; its workloads keep running."))
+}
+
+async fn check_hub(
+    hub: &Client,
+    request: &Join,
+    application: &Request,
+    key: &PublicKey,
+    before: &Membership,
+) -> Result<Standing, Problem> {
+    let Settings { cluster_name: name, auth, .. } = &request.settings;
+    let explain = |error: Error| match error.code() {
+        Some(401) => Problem::failed(format!(
+            "hub {} does not accept the token: it has expired, or is another hub's",
+            hub.server()
+        ))
+        .next("Make a new one on the hub with `muster token`."),
+        None if error.is_outage() => Problem::failed(error).next(
+            "Check that the hub is up. `muster token --server URL` puts another address into the token; \
+             if only the cluster can reach the hub, add --skip-hub-check.",
+        ),
+        _ => lookup::explain(hub, ManagedCluster::RESOURCE, error),
+    };
+    let existing = match hub.get::<ManagedCluster>(ManagedCluster::RESOURCE, &Key::global(name)).await {
+        Err(error) if error.code() == Some(403) && *auth == Auth::Kubeconfig => return Ok(Standing::Barred),
+        found => found.map_err(explain)?,
+    };
+    let Some(existing) = existing else {
+        return match hub.send(&application.clone().dry_run()).await {
+            Ok(_) => Ok(Standing::New),
+            Err(error) if error.code() == Some(403) && *auth == Auth::Kubeconfig => Ok(Standing::Barred),
+            Err(error) if matches!(error.code(), Some(400 | 403 | 422)) => Err(Problem::failed(format!(
+                "the hub refuses the cluster: {error}"
+            ))
+            .next("Correct the name or the labels; the hub's administrator can add other labels later.")),
+            Err(error) => Err(explain(error)),
+        };
+    };
+
+    let detach = format!("Choose another --name, or first run `muster detach {name}` on the hub.");
+    if existing.metadata.is_deleting() {
+        return Err(Problem::failed(format!("cluster {name} is being removed from the hub")).next(detach));
+    }
+    let registered = existing.metadata.annotation(AGENT_KEY);
+    let ours =
+        registered.map_or(before.cluster_name.as_ref() == Some(name), |registered| registered == key.text());
+    let taken = match auth {
+        Auth::Token => registered.is_some() && !ours,
+        _ => existing.status.conditions.is_true(AVAILABLE) && !ours && !request.force,
+    };
+    if taken {
+        return Err(Problem::failed(format!("another cluster has joined this hub as {name}")).next(detach));
+    }
+    let by_token = existing.metadata.annotation(AUTH) == Some("token");
+    Ok(if registered.is_some() && by_token == (*auth == Auth::Token) {
+        Standing::Known
+    } else {
+        Standing::Keyless
+    })
+}
