@@ -12,6 +12,7 @@ mod client;
 mod discovery;
 mod error;
 pub mod health;
+pub mod https;
 pub mod kubeconfig;
 pub mod leader;
 mod queue;
