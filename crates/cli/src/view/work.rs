@@ -1,6 +1,7 @@
 //! How far a work has got. Only conditions that were judged from its current generation count.
 
 use jiff::{SignedDuration, Timestamp};
+use muster_api::names::label::AGGREGATE_TO_WORK;
 use muster_api::names::work::{APPLIED, AVAILABLE, DELETING};
 use muster_api::work::{ManifestStatus, ManifestWork, ResourceStatus};
 use muster_api::{Condition, Conditions, Kind, Resource, Truth, Unread};
@@ -92,6 +93,12 @@ impl<Objects: Default> Work<Objects> {
             State::Deleting(Some(left)) if left.contains("finalizer") => {
                 held(left, release(format!("that object on {cluster}")))
             }
+            State::Deleting(Some(left)) if left.contains("is forbidden") => held(
+                left,
+                format!(
+                    "Give the agent that right on {cluster}, with a ClusterRole labelled {AGGREGATE_TO_WORK}=true."
+                ),
+            ),
             State::Deleting(left) => held(left.unwrap_or("The agent has not begun"), check_agent(cluster)),
         })
     }

@@ -83,7 +83,9 @@ pub async fn delete(
 
     let result =
         Deletions { deletions: join_all(targets.iter().map(|target| remove(&client, target, args))).await };
-    global.print(&result, || result.deletions.iter().filter_map(Deletion::line).collect())?;
+    // Unless it is ignored, an absent work is told of below, as an error.
+    let shown = result.deletions.iter().filter(|d| d.result != Verdict::Absent || args.ignore_not_found);
+    global.print(&result, || shown.filter_map(Deletion::line).collect())?;
     delivery::conclude(
         result.deletions.iter().filter_map(|d| Some((d.cluster.as_str(), d.problem.as_ref()?))),
     )?;

@@ -48,14 +48,11 @@ fn clusters(overview: &Overview, now: Timestamp) -> Vec<String> {
     }
     if shown.len() < all.len() {
         let fine = all.iter().filter(|row| !troubled.contains(&row.name)).count();
-        let others = match all.len() - shown.len() - fine {
-            0 => String::new(),
-            more => format!(" and {more} more with problems"),
-        };
-        parts.push(format!(
-            "Not shown: {} in order{others}. `muster get clusters` lists all.\n",
-            count(fine, "cluster")
-        ));
+        let hidden = [(fine, "in order"), (all.len() - shown.len() - fine, "with problems")];
+        let hidden = hidden.iter().filter(|(number, _)| *number > 0);
+        let hidden: Vec<_> =
+            hidden.map(|(number, state)| format!("{} {state}", count(*number, "cluster"))).collect();
+        parts.push(format!("Not shown: {}. `muster get clusters` lists all.\n", hidden.join(" and ")));
     }
     parts
 }
@@ -127,7 +124,7 @@ b: work shop failed. Applied is False
         };
         let text = render(&overview((0..10_000).map(member).collect(), vec![]), at(60));
         assert!(text.lines().count() < 40 && !text.contains("c0001"), "{text}");
-        assert!(text.contains("Not shown: 9900 clusters in order and 70 more with problems."), "{text}");
+        assert!(text.contains("Not shown: 9900 clusters in order and 70 clusters with problems."), "{text}");
         assert!(
             text.contains("c0400 and 95 more: it is waiting to be accepted\n  next: muster accept c0000"),
             "{text}"
