@@ -27,6 +27,7 @@ pub mod place {
     pub const TRUST_NAMESPACE: &str = "kube-public";
     pub const TRUST_BUNDLE: &str = "muster-hub-trust";
     pub const DEFAULT_SET: &str = "default";
+    pub const GLOBAL_SET: &str = "global";
     pub const CLUSTER_LEASE: &str = "managed-cluster-lease";
 }
 
@@ -39,12 +40,17 @@ pub mod label {
     pub const AGGREGATE_TO_WORK: &str = "open-cluster-management.io/aggregate-to-work";
     /// On a ClusterRole of the hub cluster, gives its rules to the hub.
     pub const AGGREGATE_TO_HUB: &str = "muster.dev/aggregate-to-hub";
+    /// On a ClusterProfile: who keeps it, and the exclusive set of its cluster.
+    pub const PROFILE_MANAGER: &str = "x-k8s.io/cluster-manager";
+    pub const PROFILE_SET: &str = "multicluster.x-k8s.io/clusterset";
     pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 }
 
 pub mod annotation {
     /// On an AppliedManifestWork: the objects that may have been applied before its status lists them.
     pub const INTENT: &str = "muster.dev/intent";
+    /// On a built-in cluster set: `false` keeps the hub from putting its selector back.
+    pub const AUTO_UPDATE: &str = "cluster.open-cluster-management.io/autoupdate";
 
     // The rest are on a ManagedCluster.
 
@@ -84,6 +90,12 @@ pub mod cluster {
     pub const TRUST_LEARNED: &str = "HubTrustLearned";
     pub const CERTIFICATE_ROTATED: &str = "ClusterCertificateRotated";
     pub const DELETING: &str = "Deleting";
+}
+
+/// Condition types of a ManagedClusterSet and of a binding.
+pub mod set {
+    pub const EMPTY: &str = "ClusterSetEmpty";
+    pub const BOUND: &str = "Bound";
 }
 
 /// Condition types of a ManifestWork and of its manifests.

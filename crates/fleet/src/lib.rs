@@ -5,6 +5,7 @@
 
 pub mod apply;
 pub mod registration;
+pub mod sets;
 pub mod work;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

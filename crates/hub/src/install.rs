@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 const CLUSTERS: &str = muster_api::cluster::GROUP;
 const CERTIFICATES: &str = "certificates.k8s.io";
+const INVENTORY: &str = "multicluster.x-k8s.io";
 const MAINTAIN: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 
 pub fn hub_account() -> Key {
@@ -67,6 +68,13 @@ fn hub_rules() -> Vec<Value> {
     rules.extend([
         rule(CLUSTERS, &["managedclusters"], &["patch"]),
         rule(CLUSTERS, &["managedclustersets/join"], &["create"]),
+        rule(CLUSTERS, &["managedclustersets"], &["list", "watch", "create"]),
+        rule_for(place::DEFAULT_SET, CLUSTERS, &["managedclustersets"], &["patch"]),
+        rule_for(place::GLOBAL_SET, CLUSTERS, &["managedclustersets"], &["patch"]),
+        rule(CLUSTERS, &["managedclustersetbindings"], &["list", "watch"]),
+        rule(CLUSTERS, &["managedclustersets/status", "managedclustersetbindings/status"], &["patch"]),
+        rule(INVENTORY, &["clusterprofiles"], MAINTAIN),
+        rule(INVENTORY, &["clusterprofiles/status"], &["patch"]),
         rule("register.open-cluster-management.io", &["managedclusters/accept"], &["update"]),
         rule(muster_api::work::GROUP, &["manifestworks"], &["delete"]),
         rule(muster_api::addon::GROUP, &["managedclusteraddons"], &["patch", "delete"]),

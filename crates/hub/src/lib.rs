@@ -1,17 +1,19 @@
 //! The hub's controllers, and its installation.
 //!
-//! The elected process runs them all over one cache of ManagedClusters. Each has its own queue, and is
-//! woken only by the changes that concern it.
+//! The elected process runs them all over one cache each of ManagedClusters, sets and bindings. Each has
+//! its own queue, and is woken only by the changes that concern it.
 
 pub mod approval;
 mod clusters;
 pub mod install;
+mod sets;
 mod trust;
 
 use std::convert::Infallible;
 use std::time::Duration;
 
 use muster_api::cluster::ManagedCluster;
+use muster_api::cluster_set::{ManagedClusterSet, ManagedClusterSetBinding};
 use muster_api::names::place;
 use muster_api::{Key, Kind, Resource};
 use muster_runtime::health::Health;
@@ -42,22 +44,39 @@ pub async fn run(client: &Client, options: &Options, health: &Health, stop: &Can
 
 async fn lead(client: &Client, options: &Options, health: &Health, stop: &CancellationToken) {
     let membership = Queue::new("cluster");
+    let grouping = sets::Waker::new();
     let clusters = Cache::<ManagedCluster>::new(client, Scope::all(ManagedCluster::RESOURCE)).on_change({
-        let membership = membership.clone();
-        move |change| clusters::wake(&membership, &change)
+        let (membership, grouping) = (membership.clone(), grouping.clone());
+        move |change| {
+            clusters::wake(&membership, &change);
+            grouping.cluster(&change);
+        }
     });
+    let sets = Cache::<ManagedClusterSet>::new(client, Scope::all(ManagedClusterSet::RESOURCE)).on_change({
+        let grouping = grouping.clone();
+        move |change| grouping.set(&change)
+    });
+    let bindings = Cache::new(client, Scope::all(ManagedClusterSetBinding::RESOURCE))
+        .index_by(sets::bound_set)
+        .on_change({
+            let grouping = grouping.clone();
+            move |change| grouping.binding(&change)
+        });
     let controllers = async {
-        health.waiting("clusters", "listing ManagedClusters");
-        if stop.run_until_cancelled(clusters.ready()).await.is_none() {
+        health.waiting("clusters", "listing ManagedClusters, sets and bindings");
+        let listed = async { tokio::join!(clusters.ready(), sets.ready(), bindings.ready()) };
+        if stop.run_until_cancelled(listed).await.is_none() {
             return;
         }
         tokio::join!(
             clusters::run(client, &clusters, &membership, options, health, stop),
             approval::run(client, &clusters, options, stop),
             trust::run(client, stop),
+            sets::Sets { waker: &grouping, clusters: &clusters, sets: &sets, bindings: &bindings }
+                .run(client, health, stop),
         );
     };
-    clusters.during(controllers).await;
+    clusters.during(sets.during(bindings.during(controllers))).await;
 }
 
 /// Selects what the hub made for clusters, and agents' signing requests. Nothing else is cached.

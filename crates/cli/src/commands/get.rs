@@ -3,6 +3,7 @@
 //! A kind needs its names in [`crate::view::kind`], a [`Listed`] type and a line in [`run`].
 
 use jiff::Timestamp;
+use muster_api::cluster_set::ManagedClusterSet;
 use muster_api::names::work::{APPLIED, AVAILABLE};
 use muster_api::{Key, Resource, Truth};
 use muster_runtime::{Client, Scope};
@@ -17,16 +18,16 @@ use crate::view::cluster::{self, Cluster};
 use crate::view::kind::{self, Kind};
 use crate::view::words::age;
 use crate::view::work::{self, Detailed};
-use crate::view::{lookup, object};
+use crate::view::{lookup, object, set};
 
-/// List clusters or works, or show one
+/// List clusters, sets or works, or show one
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   muster get clusters -l region=eu
   muster get works
   muster get work hello --cluster cluster1")]
 pub struct Args {
-    /// `clusters` or `works`, or KIND/NAME
+    /// `clusters`, `sets` or `works`, or KIND/NAME
     kind: String,
     /// Show only this one, in more detail
     name: Option<String>,
@@ -68,6 +69,9 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         Kind::Cluster => {
             let key = Key::global(name.or(args.cluster.as_deref()).unwrap_or_default());
             show::<Cluster>(&key, selector, global).await
+        }
+        Kind::Set => {
+            show::<ManagedClusterSet>(&Key::global(name.unwrap_or_default()), selector, global).await
         }
         Kind::Work => show::<Detailed>(&within, selector, global).await,
     }
@@ -214,6 +218,24 @@ impl Listed for Detailed {
 
     async fn missing(client: &Client, key: &Key) -> Problem {
         lookup::no_work(client, key).await
+    }
+}
+
+impl Listed for ManagedClusterSet {
+    const RESOURCE: &Resource = <Self as muster_api::Kind>::RESOURCE;
+    const PLURAL: &str = "sets";
+    const HEADER: &[&str] = &["NAME", "SELECTS", "NAMESPACES", "AGE", "STATUS"];
+
+    fn row(&self, now: Timestamp) -> Vec<String> {
+        set::row(self, now)
+    }
+
+    fn details(_: &[Self]) -> String {
+        String::new()
+    }
+
+    async fn missing(_: &Client, key: &Key) -> Problem {
+        Problem::failed(format!("the hub has no set {:?}", key.name)).next("`muster get sets` lists them.")
     }
 }
 

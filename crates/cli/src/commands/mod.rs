@@ -1,15 +1,15 @@
 //! One module per command, each with its `Args` and `run`.
 
+pub mod accept;
+pub mod agent;
 pub mod apply;
 pub mod completions;
 pub mod delete;
-pub mod get;
-pub mod status;
-pub mod dev;
-pub mod init;
-pub mod token;
-pub mod join;
-pub mod accept;
 pub mod detach;
+pub mod dev;
+pub mod get;
 pub mod hub;
-pub mod agent;
+pub mod init;
+pub mod join;
+pub mod status;
+pub mod token;

@@ -1,6 +1,7 @@
 //! The kinds that commands take by name, as `KIND NAME` or `KIND/NAME`.
 
-use muster_api::Resource;
+use muster_api::cluster_set::ManagedClusterSet;
+use muster_api::{Kind as _, Resource};
 
 use super::{cluster, words, work};
 use crate::problem::Problem;
@@ -8,12 +9,16 @@ use crate::problem::Problem;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Cluster,
+    Set,
     Work,
 }
 
 /// Each kind with its short names. Its API names, and plurals, are understood as well.
-const KINDS: [(Kind, &Resource, &[&str]); 2] =
-    [(Kind::Cluster, cluster::RESOURCE, &["cluster", "mcl"]), (Kind::Work, work::RESOURCE, &["work", "mw"])];
+const KINDS: [(Kind, &Resource, &[&str]); 3] = [
+    (Kind::Cluster, cluster::RESOURCE, &["cluster", "mcl"]),
+    (Kind::Set, ManagedClusterSet::RESOURCE, &["set", "clusterset", "mclset"]),
+    (Kind::Work, work::RESOURCE, &["work", "mw"]),
+];
 
 pub fn parse<'a>(first: &'a str, second: Option<&'a str>) -> Result<(Kind, Option<&'a str>), Problem> {
     let (word, name) = match (first.split_once('/'), second) {
