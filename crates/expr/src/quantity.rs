@@ -30,6 +30,10 @@ impl Quantity {
     pub fn nanos(self) -> i128 {
         self.nanos
     }
+
+    pub(crate) fn from_nanos(nanos: i128) -> Self {
+        Self { nanos, style: Style::Decimal }
+    }
 }
 
 /// The sum is written in the style of the first term that is not zero.

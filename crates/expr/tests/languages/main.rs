@@ -1,0 +1,5 @@
+//! The languages as their users write them.
+
+mod cel;
+mod limits;
+mod paths;
