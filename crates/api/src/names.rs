@@ -43,6 +43,8 @@ pub mod label {
     /// On a ClusterProfile: who keeps it, and the exclusive set of its cluster.
     pub const PROFILE_MANAGER: &str = "x-k8s.io/cluster-manager";
     pub const PROFILE_SET: &str = "multicluster.x-k8s.io/clusterset";
+    /// On a work that a ManifestWorkReplicaSet made: that set's `namespace.name`.
+    pub const REPLICA_SET: &str = "work.open-cluster-management.io/manifestworkreplicaset";
     pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 }
 
@@ -52,7 +54,22 @@ pub mod annotation {
     /// On a built-in cluster set: `false` keeps the hub from putting its selector back.
     pub const AUTO_UPDATE: &str = "cluster.open-cluster-management.io/autoupdate";
 
+    /// On an AppliedManifestWork: `held` while its eviction waits for a person, who sets `released`.
+    pub const EVICTION: &str = "muster.dev/eviction";
+
+    // These are on a ManifestWork.
+
+    /// What may be done with an object that exists already: `always`, `if-same` or `never` adopt it.
+    pub const ADOPT: &str = "muster.dev/adopt";
+    /// `repair`, or only `report`.
+    pub const DRIFT: &str = "muster.dev/drift";
+    /// The works of the same cluster, or the replica sets that made them, that must be healthy first.
+    pub const AFTER: &str = "muster.dev/after";
+
     // The rest are on a ManagedCluster.
+
+    /// The ID of the held evictions that may go ahead.
+    pub const RELEASE_EVICTION: &str = "muster.dev/release-eviction";
 
     /// The agent's public key. Once set, it cannot be changed.
     pub const AGENT_KEY: &str = "muster.dev/agent-key";
@@ -88,6 +105,9 @@ pub mod cluster {
     pub const CLOCK_SYNCED: &str = "ManagedClusterConditionClockSynced";
     /// Its message ends with the revision of the hub's trust bundle that the agent has stored.
     pub const TRUST_LEARNED: &str = "HubTrustLearned";
+    /// Its message lists what the agent can do beyond upstream's.
+    pub const FEATURES: &str = "AgentFeatures";
+    pub const EVICTION_HELD: &str = "EvictionHeld";
     pub const CERTIFICATE_ROTATED: &str = "ClusterCertificateRotated";
     pub const DELETING: &str = "Deleting";
 }
@@ -102,5 +122,12 @@ pub mod set {
 pub mod work {
     pub const APPLIED: &str = "Applied";
     pub const AVAILABLE: &str = "Available";
+    pub const HEALTHY: &str = "Healthy";
+    pub const ADOPTED: &str = "Adopted";
+    pub const DRIFTED: &str = "Drifted";
+    pub const FEEDBACK_SYNCED: &str = "StatusFeedbackSynced";
+    pub const COMPLETE: &str = "Complete";
+    pub const PROGRESSING: &str = "Progressing";
+    pub const DEGRADED: &str = "Degraded";
     pub const DELETING: &str = "Deleting";
 }

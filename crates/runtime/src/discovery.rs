@@ -67,8 +67,8 @@ impl Discovery {
     }
 
     /// For when the server has denied having a resource that it once listed.
-    pub fn forget(&self, resource: &Resource) {
-        self.versions.lock().remove(&(resource.group.to_string(), resource.version.to_string()));
+    pub fn forget(&self, group: &str, version: &str) {
+        self.versions.lock().remove(&(group.into(), version.into()));
     }
 
     async fn find(

@@ -191,7 +191,16 @@ impl Request {
     }
 
     fn body(self, content_type: &'static str, body: &Value) -> Self {
-        Self { content_type, body: body.to_string().into(), ..self }
+        let mut text = body.to_string();
+        // An apply is read as YAML, which refuses some characters that JSON allows and folds others as line breaks.
+        let is_special = |c: char| {
+            matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}')
+        };
+        if text.contains(is_special) {
+            let escape = |c: char| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.into() };
+            text = text.chars().map(escape).collect();
+        }
+        Self { content_type, body: text.into(), ..self }
     }
 
     pub(crate) fn build(&self) -> Result<http::Request<Full<Bytes>>> {

@@ -226,7 +226,8 @@ impl<'a> Keeper<'a> {
     }
 
     async fn adopt(&self, identity: Identity) -> Result<()> {
-        let (before, after) = (self.identity.borrow().clone(), identity.access().await?);
+        let before = self.identity.borrow().clone();
+        let after = identity.access().await?;
         // A bundle that adds nothing is not worth a second connection.
         if !before
             .access()

@@ -190,7 +190,7 @@ impl<'a> Presence<'a> {
         let retry = namespaces.values().any(Option::is_some).then_some(Duration::from_secs(10));
         let report = Report {
             heard: self.heard.get(),
-            conditions: self.keeper.conditions(),
+            conditions: [self.keeper.conditions(), vec![muster_fleet::work::features::advertised()]].concat(),
             namespaces,
             ..self.description.report(self.link.settings)
         };

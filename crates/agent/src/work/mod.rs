@@ -10,13 +10,15 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use muster_api::names::finalizer;
 use muster_api::work::{AppliedManifestWork, AppliedResource, ManifestWork, ManifestWorkStatus};
 use muster_api::{Key, Kind};
 use muster_fleet::apply::Known;
 use muster_fleet::work::inventory::holdings;
 use muster_fleet::work::record::Author;
 use muster_runtime::apply::{Arrivals, Engine, Place, Tracker};
-use muster_runtime::{Cache, Queue, Request, Result, Scope};
+use muster_runtime::{Cache, Change, Queue, Request, Result, Scope};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -36,6 +38,9 @@ struct Works<'a> {
     engine: Engine,
     tracker: Tracker,
     arrivals: Arrivals,
+    /// Works that were deleted in spite of our finalizer, as they were last. An API server lets that happen
+    /// when the finalizer is added while it is carrying out the deletion.
+    slipped: Arc<Mutex<HashMap<String, Arc<ManifestWork>>>>,
     memories: RefCell<HashMap<String, Memory>>,
 }
 
@@ -45,10 +50,19 @@ pub async fn run(Link { cluster, hub, settings, author, health }: Link<'_>, stop
         let queue = queue.clone();
         move |name: &str| queue.add(name.into())
     };
+    let slipped = Arc::<Mutex<HashMap<_, _>>>::default();
     let works =
         Cache::new(hub, Scope::all(ManifestWork::RESOURCE).within(&settings.cluster_name)).on_change({
-            let queue = queue.clone();
-            move |change: muster_runtime::Change<ManifestWork>| {
+            let (queue, slipped) = (queue.clone(), slipped.clone());
+            move |change: Change<ManifestWork>| {
+                // Only a deletion seen as it happened counts. Absence from a list may be a restored hub.
+                let deleted = change.old.filter(|_| change.new.is_none() && !change.listed && !change.own);
+                match deleted.filter(|work| {
+                    work.metadata.has_finalizer(finalizer::WORK) && !work.metadata.is_deleting()
+                }) {
+                    Some(work) => slipped.lock().insert(change.key.name.clone(), Arc::new(work.clone())),
+                    None => slipped.lock().remove(&change.key.name),
+                };
                 if !change.own {
                     let settled =
                         change.new.is_some_and(|work| muster_fleet::work::status::reported_applied(work, 0));
@@ -72,6 +86,7 @@ pub async fn run(Link { cluster, hub, settings, author, health }: Link<'_>, stop
         engine: Engine::new(cluster),
         tracker: Tracker::new(cluster, waker()),
         arrivals: Arrivals::new(cluster, waker()),
+        slipped,
         memories: RefCell::default(),
     };
     let work = async {
@@ -112,6 +127,15 @@ impl Works<'_> {
         if leaving || record.as_ref().is_some_and(|record| record.metadata.is_deleting()) {
             self.forget(&name);
             return self.withdraw(&name, work, record).await;
+        }
+        let slipped = self.slipped.lock().get(&name).cloned();
+        if let Some(last) = slipped.filter(|_| work.is_none()) {
+            self.forget(&name);
+            let outcome = self.withdraw(&name, Some(last), record).await;
+            if self.records.get(&self.author.record_key(&name))?.is_none() {
+                self.slipped.lock().remove(&name);
+            }
+            return outcome;
         }
         // A work that vanished without being deleted, as from a hub that was restored, takes nothing with it.
         let Some(work) = work else {

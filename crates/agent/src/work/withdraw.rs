@@ -129,7 +129,11 @@ impl Works<'_> {
                     });
                 }
                 Err(error) if error.is_outage() || error.is_conflict() => return Err(error),
+                // Never recorded as applied, and out of our reach. If it exists after all, its owner reference removes it.
+                Err(error) if error.is_denied() && entry.uid.is_empty() => removed.gone.push(entry),
                 Err(error) => {
+                    // Rights are checked before the path is, so a refusal can hide that the kind has gone.
+                    self.engine.discovery.forget(&entry.group, &entry.version);
                     removed.retry = true;
                     removed.obstacles.push(format!(
                         "{} {}: {error}",

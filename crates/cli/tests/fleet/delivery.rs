@@ -87,8 +87,9 @@ async fn a_work_is_applied_in_order_recorded_pruned_and_removed() {
     let owner = json!({"apiVersion": RECORD.api_version(), "kind": RECORD.kind, "name": record_name, "uid": record["metadata"]["uid"]});
     assert_eq!(a["metadata"]["ownerReferences"], json!([owner]));
 
-    rig.deliver("shop", &[map(&rig, "a", "2"), namespace(&rig.name)], json!({})).await;
-    assert_eq!([value(&rig, "a").await, value(&rig, "b").await], [json!("2"), Value::Null]);
+    let awkward = "del \u{7f}, next line \u{85}, separator \u{2028}, mark \u{feff}, 🦀";
+    rig.deliver("shop", &[map(&rig, "a", awkward), namespace(&rig.name)], json!({})).await;
+    assert_eq!([value(&rig, "a").await, value(&rig, "b").await], [json!(awkward), Value::Null]);
     assert_eq!(
         rig.cluster.get(RECORD, &record_name).await["status"]["appliedResources"].as_array().unwrap().len(),
         2
@@ -115,13 +116,11 @@ async fn an_update_removes_dropped_fields_and_keeps_those_of_others() {
         .patch(
             DEPLOYMENT,
             &rig.at("app"),
-            json!({"metadata": {"labels": {"theirs": "1", "old": "1"}}, "spec": {"replicas": 0}}),
+            json!({"metadata": {"labels": {"theirs": "1"}}, "spec": {"replicas": 0}}),
         )
         .await;
 
-    let mut changed = deployment(&rig, "app", json!({}));
-    changed["metadata"]["labels"] = json!({"old-": ""});
-    rig.deliver("w", &[changed, secret(json!({"a": "1"}))], json!({})).await;
+    rig.deliver("w", &[deployment(&rig, "app", json!({})), secret(json!({"a": "1"}))], json!({})).await;
     let live = rig.cluster.get(DEPLOYMENT, &rig.at("app")).await;
     assert_eq!((&live["spec"]["replicas"], live["spec"].get("minReadySeconds")), (&json!(0), None));
     assert_eq!(live["metadata"]["labels"], json!({"theirs": "1"}));
@@ -183,6 +182,11 @@ async fn bad_manifests_say_why_block_nothing_and_proceed_when_they_can() {
             said(work, 0) == "Applied" && said(work, 1).contains("aggregate-to-work")
         })
         .await;
+
+    // What could never be applied does not hold up a deletion.
+    rig.submit("barred", &manifests[1..2], json!({})).await;
+    rig.hub.until_state(WORK, &rig.at("barred"), "Applied", "False").await;
+    withdraw(&rig, "barred").await;
 
     let metadata = json!({"name": group, "labels": {"open-cluster-management.io/aggregate-to-work": "true"}});
     let rules = json!([{"apiGroups": [group], "resources": ["widgets"], "verbs": ["*"]}]);

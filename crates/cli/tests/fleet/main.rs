@@ -1,5 +1,12 @@
 //! The `muster` binary against real API servers, as one test program so that they can be shared.
 
+mod commands;
+mod crashes;
 mod delivery;
+mod describing;
+mod dev;
+mod identity;
+mod joining;
+mod leaving;
 mod sets;
 mod support;

@@ -23,8 +23,6 @@ pub struct Desired {
     pub kind: String,
     pub key: Key,
     pub body: Value,
-    /// Keys to take off `labels` or `annotations`, which a manifest asks for with a trailing `-`.
-    pub unset: Vec<(&'static str, String)>,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
@@ -42,23 +40,14 @@ impl Desired {
         let key = Key::new(text("/metadata/namespace").unwrap_or_default(), name);
         let (group, version) = Resource::split_api_version(&api_version);
 
-        let mut unset = Vec::new();
         if let Some(metadata) = body["metadata"].as_object_mut() {
             metadata.retain(|field, value| !value.is_null() && !SERVER_OWNED.contains(&field.as_str()));
-            for field in ["labels", "annotations"] {
-                if let Some(entries) = metadata.get_mut(field).and_then(Value::as_object_mut) {
-                    unset.extend(
-                        entries.keys().filter_map(|key| Some((field, key.strip_suffix('-')?.to_owned()))),
-                    );
-                    entries.retain(|key, _| !key.ends_with('-'));
-                }
-            }
         }
         drop_null_timestamps(&mut body);
         if let ("", "Secret", Some(secret)) = (group, kind.as_str(), body.as_object_mut()) {
             fold_string_data(secret);
         }
-        Ok(Self { group: group.into(), version: version.into(), kind, key, body, unset })
+        Ok(Self { group: group.into(), version: version.into(), kind, key, body })
     }
 
     /// Settles the namespace once the kind's scope is known, as kubectl does.
@@ -132,7 +121,7 @@ mod tests {
         let mut desired = Desired::parse(json!({
             "apiVersion": "apps/v1", "kind": "Deployment",
             "metadata": {"name": "api", "uid": "1", "resourceVersion": "7", "managedFields": [{}], "annotations": null,
-                         "labels": {"app": "api", "old-": ""}},
+                         "labels": {"app": "api"}},
             "spec": {"template": {"metadata": {"creationTimestamp": null}}},
         }))
         .unwrap();
@@ -142,7 +131,7 @@ mod tests {
             json!({"name": "api", "namespace": "default", "labels": {"app": "api"}})
         );
         assert_eq!(desired.body["spec"], json!({"template": {"metadata": {}}}));
-        assert_eq!((&*desired.group, &desired.unset), ("apps", &vec![("labels", "old".to_owned())]));
+        assert_eq!(desired.group, "apps");
         desired.place(false);
         assert_eq!((desired.key, desired.body.pointer("/metadata/namespace")), (Key::global("api"), None));
     }

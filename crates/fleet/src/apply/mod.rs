@@ -10,5 +10,5 @@ mod step;
 pub use desired::{Desired, Malformed};
 pub use live::{Known, Live};
 pub use order::rank;
-pub use ownership::{Removal, metadata_patch, removal};
+pub use ownership::{Removal, owner_patch, removal};
 pub use step::{Memo, Mode, Policy, Step};

@@ -3,26 +3,17 @@
 use muster_api::{Meta, OwnerReference};
 use serde_json::{Value, json};
 
-use super::{Desired, Live, Mode, Policy};
+use super::{Live, Mode, Policy};
 
-/// The merge patch, if any, that an apply cannot express: the owner reference, and keys to unset.
-pub fn metadata_patch(desired: &Desired, policy: &Policy, live: &Live) -> Option<Value> {
-    if policy.mode == Mode::Observe || live.deleting {
+/// The merge patch, if one is needed, that adds or removes the owner reference.
+pub fn owner_patch(policy: &Policy, live: &Live) -> Option<Value> {
+    let meta = live.meta();
+    if policy.mode == Mode::Observe || live.deleting || is_owned(&meta, &policy.owner) == policy.owned {
         return None;
     }
-    let meta = live.meta();
-    let mut patch = json!({});
-    if is_owned(&meta, &policy.owner) != policy.owned {
-        let mut owners = other_owners(&meta, &policy.owner);
-        owners.extend(policy.owned.then_some(&policy.owner));
-        patch["metadata"]["ownerReferences"] = json!(owners);
-    }
-    for (field, key) in desired.unset.iter().filter(|_| policy.mode != Mode::CreateOnly) {
-        if (if *field == "labels" { &meta.labels } else { &meta.annotations }).contains_key(key) {
-            patch["metadata"][field][key] = Value::Null;
-        }
-    }
-    patch.get("metadata").is_some().then(|| meta.guard(patch))
+    let mut owners = other_owners(&meta, &policy.owner);
+    owners.extend(policy.owned.then_some(&policy.owner));
+    Some(meta.guard(json!({"metadata": {"ownerReferences": owners}})))
 }
 
 #[derive(Debug, PartialEq)]
@@ -99,37 +90,19 @@ mod tests {
     }
 
     #[test]
-    fn metadata_is_patched_only_where_it_differs() {
+    fn owners_are_patched_only_where_they_differ() {
         let (us, peer) = (owner("Record", "us"), owner("Record", "peer"));
-        let manifest =
-            json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "a", "labels": {"old-": ""}}});
-        let desired = Desired::parse(manifest).unwrap();
-        let enforce = Mode::Enforce { manager: "m".into(), force: true, exclusive: true };
         for (mode, owned, found, expected) in [
-            (&enforce, true, json!({"ownerReferences": [us]}), None),
-            (
-                &enforce,
-                true,
-                json!({"ownerReferences": [peer]}),
-                Some(json!({"ownerReferences": [peer, us]})),
-            ),
-            (
-                &enforce,
-                false,
-                json!({"ownerReferences": [us, peer]}),
-                Some(json!({"ownerReferences": [peer]})),
-            ),
-            (&enforce, false, json!({"labels": {"old": "1"}}), Some(json!({"labels": {"old": null}}))),
-            (
-                &Mode::CreateOnly,
-                true,
-                json!({"labels": {"old": "1"}}),
-                Some(json!({"ownerReferences": [us]})),
-            ),
-            (&Mode::Observe, true, json!({}), None),
+            (Mode::CreateOnly, true, json!([us]), None),
+            (Mode::CreateOnly, true, json!([peer]), Some(json!([peer, us]))),
+            (Mode::CreateOnly, false, json!([us, peer]), Some(json!([peer]))),
+            (Mode::Observe, true, json!([]), None),
         ] {
-            let policy = Policy { mode: mode.clone(), owner: us.clone(), owned };
-            assert_eq!(metadata_patch(&desired, &policy, &live(guarded(found))), expected.map(guarded));
+            let with = |owners| guarded(json!({"ownerReferences": owners}));
+            assert_eq!(
+                owner_patch(&Policy { mode, owner: us.clone(), owned }, &live(with(found))),
+                expected.map(with)
+            );
         }
     }
 }

@@ -1,5 +1,6 @@
 //! Decisions about one ManifestWork on its managed cluster.
 
+pub mod features;
 pub mod inventory;
 pub mod policy;
 pub mod record;

@@ -12,7 +12,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use muster_api::{Key, OwnerReference, Resource};
-use muster_fleet::apply::{Desired, Known, Live, Memo, Mode, Policy, Removal, Step, metadata_patch, removal};
+use muster_fleet::apply::{Desired, Known, Live, Memo, Mode, Policy, Removal, Step, owner_patch, removal};
 use serde_json::{Value, json};
 
 pub use self::arrivals::Arrivals;
@@ -99,7 +99,7 @@ impl Engine {
             }
             (found, created) = (Some(stored), reply.created);
         }
-        if let Some(patch) = found.as_ref().and_then(|found| metadata_patch(desired, policy, found)) {
+        if let Some(patch) = found.as_ref().and_then(|found| owner_patch(policy, found)) {
             let reply = self.client.send(&Request::merge(&place.resource, &place.key, &patch)).await;
             found = Some(reply.and_then(|reply| live(&reply)).map_err(explain)?);
         }
@@ -143,7 +143,7 @@ impl Engine {
         let about_path =
             error.refusal().is_some_and(|refusal| refusal.code == 404 && refusal.details.name.is_empty());
         if about_path {
-            self.discovery.forget(&place.resource);
+            self.discovery.forget(&place.resource.group, &place.resource.version);
         }
         error.is_not_found() && !about_path
     }

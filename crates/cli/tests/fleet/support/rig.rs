@@ -132,7 +132,17 @@ impl Rig {
     }
 
     pub fn spawn_hub(&self, flags: &str) {
-        self.spawn(HUB, &format!("hub --kubeconfig {} {flags}", self.account(HUB)));
+        self.spawn_hub_as(HUB, flags);
+    }
+
+    /// A further hub process, of the same hub unless the flags give another kubeconfig.
+    pub fn spawn_hub_as(&self, process: &str, flags: &str) {
+        let own = if flags.contains("--kubeconfig") {
+            String::new()
+        } else {
+            format!("--kubeconfig {}", self.account(HUB))
+        };
+        self.spawn(process, &format!("hub {own} {flags}"));
     }
 
     pub async fn start_hub(&self, flags: &str) {
