@@ -18,6 +18,7 @@ mod model;
 pub mod names;
 pub mod placement;
 pub mod profile;
+pub mod replica_set;
 mod resource;
 pub mod rollout;
 mod scalar;

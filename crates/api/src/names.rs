@@ -45,6 +45,8 @@ pub mod label {
     pub const PROFILE_SET: &str = "multicluster.x-k8s.io/clusterset";
     /// On a work that a ManifestWorkReplicaSet made: that set's `namespace.name`.
     pub const REPLICA_SET: &str = "work.open-cluster-management.io/manifestworkreplicaset";
+    /// On such a work: the placement that chose its cluster.
+    pub const WORK_PLACEMENT: &str = "work.open-cluster-management.io/placementname";
     pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 }
 
@@ -65,6 +67,25 @@ pub mod annotation {
     pub const DRIFT: &str = "muster.dev/drift";
     /// The works of the same cluster, or the replica sets that made them, that must be healthy first.
     pub const AFTER: &str = "muster.dev/after";
+
+    // These are on a ManifestWorkReplicaSet, which also hands the three above to its works.
+
+    /// The patches that make its template differ between clusters, as JSON.
+    pub const VARIATIONS: &str = "muster.dev/variations";
+    /// `manual` holds each decision group after the first until it is approved.
+    pub const APPROVAL: &str = "muster.dev/approval";
+    /// The revision that has approvals, and the groups that have them.
+    pub const APPROVED: &str = "muster.dev/approved";
+    /// `auto` returns to the last complete revision when a rollout halts.
+    pub const ROLLBACK: &str = "muster.dev/rollback";
+    /// What the hub last rolled back, and why.
+    pub const ROLLED_BACK: &str = "muster.dev/rolled-back";
+    /// On a Secret in its template: the Secret in the set's namespace that has the values.
+    pub const SECRET_FROM: &str = "muster.dev/secret-from";
+    /// On a work that it made: what the hub wrote there, and when.
+    pub const STAMP: &str = "muster.dev/stamp";
+    /// On one of its revisions: how that revision's rollout ended.
+    pub const OUTCOME: &str = "muster.dev/outcome";
 
     // The rest are on a ManagedCluster.
 
@@ -89,6 +110,8 @@ pub mod finalizer {
     pub const CLUSTER_RESOURCES: &str = "cluster.open-cluster-management.io/resource-cleanup";
     /// On a ManifestWork until its objects are gone, and on the work RoleBinding until the works are.
     pub const WORK: &str = "cluster.open-cluster-management.io/manifest-work-cleanup";
+    /// On a ManifestWorkReplicaSet, until its works are deleted.
+    pub const REPLICA_SET: &str = "work.open-cluster-management.io/manifest-work-cleanup";
     pub const APPLIED_WORK: &str = "cluster.open-cluster-management.io/applied-manifest-work-cleanup";
 }
 
@@ -116,6 +139,17 @@ pub mod cluster {
 pub mod set {
     pub const EMPTY: &str = "ClusterSetEmpty";
     pub const BOUND: &str = "Bound";
+}
+
+/// Condition types of a ManifestWorkReplicaSet.
+pub mod replica_set {
+    pub const VERIFIED: &str = "PlacementVerified";
+    pub const ROLLED_OUT: &str = "PlacementRolledOut";
+    pub const APPLIED: &str = "ManifestworkApplied";
+    /// Whether the rollout is moving. Its reason says why not.
+    pub const PROGRESSING: &str = "Progressing";
+    /// Present while the template is one that the hub went back to by itself.
+    pub const ROLLED_BACK: &str = "RolledBack";
 }
 
 /// Condition types of a ManifestWork and of its manifests.

@@ -6,6 +6,7 @@
 pub mod apply;
 pub mod registration;
 pub mod sets;
+pub mod variation;
 pub mod work;
 
 use std::hash::{DefaultHasher, Hash, Hasher};

@@ -21,6 +21,7 @@ pub fn hub() -> Vec<Value> {
         clusters::placement(),
         clusters::placement_decision(),
         works::manifest_work(),
+        works::manifest_work_replica_set(),
         addons::cluster_management_add_on(),
         addons::managed_cluster_add_on(),
     ]

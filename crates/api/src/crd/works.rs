@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use super::definition::{Version, define};
+use crate::replica_set::{ManifestWorkReplicaSet, ReplicaSetSpec, ReplicaSetStatus};
 use crate::work::{
     AppliedManifestWork, AppliedManifestWorkSpec, AppliedManifestWorkStatus, ManifestWork, ManifestWorkSpec,
     ManifestWorkStatus,
@@ -20,6 +21,20 @@ pub fn manifest_work() -> Value {
     .condition_column("Healthy", "Healthy", "status")
     .condition_column("Reason", "Healthy", "reason");
     define(&[], [v1])
+}
+
+pub fn manifest_work_replica_set() -> Value {
+    let v1alpha1 = Version::of::<ManifestWorkReplicaSet>(
+        "Objects for every cluster that some placements choose. The hub makes a ManifestWork for each \
+         of them, and rolls changes out at the pace given here.",
+    )
+    .spec::<ReplicaSetSpec>()
+    .status::<ReplicaSetStatus>()
+    .column("Clusters", "integer", ".status.summary.desiredTotal")
+    .column("Updated", "integer", ".status.summary.updated")
+    .column("Degraded", "integer", ".status.summary.degraded")
+    .condition_column("Rollout", "Progressing", "reason");
+    define(&["mwrs"], [v1alpha1])
 }
 
 pub fn applied_manifest_work() -> Value {
