@@ -38,3 +38,8 @@ pub const SELF_ACCESS_REVIEW: &Resource = &Resource::cluster_scoped(
 pub const POD: &Resource = &Resource::namespaced("", "v1", "Pod", "pods");
 pub const ACCESS_REVIEW: &Resource =
     &Resource::cluster_scoped("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews");
+pub const TOKEN_REVIEW: &Resource =
+    &Resource::cluster_scoped("authentication.k8s.io", "v1", "TokenReview", "tokenreviews");
+/// Only OpenShift serves it. Its one object is called `version`.
+pub const OPENSHIFT_VERSION: &Resource =
+    &Resource::cluster_scoped("config.openshift.io", "v1", "ClusterVersion", "clusterversions");

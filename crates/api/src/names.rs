@@ -5,6 +5,8 @@ pub mod place {
     pub const HUB_NAMESPACE: &str = "open-cluster-management-hub";
     pub const HUB_ACCOUNT: &str = "muster-hub";
     pub const HUB_LOCK: &str = "muster-hub-lock";
+    /// The ClusterRole to bind to whoever scrapes the hub's metrics.
+    pub const METRICS_ROLE: &str = "muster:metrics-reader";
     pub const BOOTSTRAP_NAMESPACE: &str = "open-cluster-management";
     pub const BOOTSTRAP_ACCOUNT: &str = "agent-registration-bootstrap";
     pub const BOOTSTRAP_ROLE: &str = "open-cluster-management:bootstrap";

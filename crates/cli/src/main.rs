@@ -5,6 +5,7 @@ mod commands;
 mod delivery;
 mod global;
 mod membership;
+mod metrics;
 mod output;
 mod problem;
 mod role;

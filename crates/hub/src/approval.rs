@@ -12,7 +12,7 @@ use muster_api::names::cluster::{ACCEPTED, AVAILABLE};
 use muster_api::{Key, Resource};
 use muster_fleet::registration::approval::{Verdict, judge};
 use muster_fleet::registration::grants::Standing;
-use muster_fleet::registration::subject::Subject;
+use muster_fleet::registration::subject::{Certificate, Subject};
 use muster_runtime::{Cache, Client, Discovery, Queue, Request, Result, Scope, persist};
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -24,14 +24,18 @@ const REASON: &str = "AutoApprovedByHubCSRApprovingController";
 /// How soon to look again at a request that may yet become acceptable.
 const RECHECK: Duration = Duration::from_secs(10);
 
-/// A request is kept only while it is pending.
+/// A request is kept only while it is pending. Of an issued one, the certificate's name and term are.
 #[derive(Deserialize)]
 #[serde(from = "Csr")]
-struct Pending(Option<Box<Csr>>);
+struct Pending(Option<Box<Csr>>, Option<Box<Certificate>>);
 
 impl From<Csr> for Pending {
     fn from(csr: Csr) -> Self {
-        Self((csr.status.progress() == Progress::Pending).then(|| Box::new(csr)))
+        match csr.status.progress() {
+            Progress::Pending => Self(Some(Box::new(csr)), None),
+            Progress::Issued(pem) => Self(None, Certificate::parse(&pem).map(Box::new)),
+            Progress::Approved | Progress::Refused(_) => Self(None, None),
+        }
     }
 }
 
@@ -75,8 +79,11 @@ pub(crate) async fn run(
 
     let queue = Queue::<Key>::new("signing request");
     let requests = Cache::<Pending>::new(client, crate::owned(&resource)).on_change({
-        let queue = queue.clone();
+        let (queue, census) = (queue.clone(), options.census.clone());
         move |change| {
+            if let Some(Pending(_, Some(certificate))) = change.new {
+                census.issued(certificate);
+            }
             if change.new.is_some_and(|pending| pending.0.is_some()) {
                 queue.add(change.key.clone());
             }

@@ -4,7 +4,7 @@ use muster_api::names::{label, place};
 use muster_api::{Key, crd};
 use muster_fleet::registration::grants::{delegated_rules, rule, rule_for};
 use muster_runtime::Client;
-use muster_runtime::account::{gathering, grant, group, manifest, namespace, service_account, subject};
+use muster_runtime::account::{gathering, grant, group, manifest, namespace, role, service_account, subject};
 use muster_runtime::apply::{self, InstallError, Installed};
 use serde_json::{Value, json};
 
@@ -43,6 +43,8 @@ fn objects() -> Vec<Value> {
     let mut objects = crd::hub();
     objects.extend([place::HUB_NAMESPACE, place::BOOTSTRAP_NAMESPACE].map(namespace));
     objects.extend([hub_account(), bootstrap_account()].iter().map(service_account));
+    let scrape = json!({"nonResourceURLs": [crate::metrics::PATH], "verbs": ["get"]});
+    objects.push(role(&Key::global(place::METRICS_ROLE), json!({"rules": [scrape]})));
     objects.push(manifest("v1", "ConfigMap", &trust_bundle(), json!({})));
     objects.extend(
         [
@@ -84,6 +86,8 @@ fn hub_rules() -> Vec<Value> {
         rule("rbac.authorization.k8s.io", &["clusterroles", "clusterrolebindings", "rolebindings"], MAINTAIN),
         rule(CERTIFICATES, &["certificatesigningrequests/approval"], &["update"]),
         rule_for(muster_api::csr::CLIENT_SIGNER, CERTIFICATES, &["signers"], &["approve"]),
+        rule_for("version", "config.openshift.io", &["clusterversions"], &["get"]),
+        rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
         rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
     ]);
     rules

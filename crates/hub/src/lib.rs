@@ -6,10 +6,12 @@
 pub mod approval;
 mod clusters;
 pub mod install;
+pub mod metrics;
 mod sets;
 mod trust;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use muster_api::cluster::ManagedCluster;
@@ -28,12 +30,15 @@ pub struct Options {
     pub auto_approve: Vec<String>,
     /// Kinds to delete from a leaving cluster's namespace after its add-ons and works.
     pub cleanup: Vec<Resource>,
+    /// Where the leader shows its fleet to [`metrics::serve`].
+    pub census: metrics::Census,
 }
 
 /// Runs the hub until `stop`.
 pub async fn run(client: &Client, options: &Options, health: &Health, stop: &CancellationToken) {
     let election =
         Election::new(client, Key::new(place::HUB_NAMESPACE, place::HUB_LOCK), options.lease_duration);
+    options.census.stand_behind(election.fence());
     let fenced = client.fenced(election.fence());
     let lead = async || {
         Box::pin(lead(&fenced, options, health, stop)).await;
@@ -47,11 +52,16 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
     let grouping = sets::Waker::new();
     let clusters = Cache::<ManagedCluster>::new(client, Scope::all(ManagedCluster::RESOURCE)).on_change({
         let (membership, grouping) = (membership.clone(), grouping.clone());
+        let census = options.census.clone();
         move |change| {
+            if change.new.is_none() {
+                census.forget(&change.key.name);
+            }
             clusters::wake(&membership, &change);
             grouping.cluster(&change);
         }
     });
+    let clusters = Arc::new(clusters);
     let sets = Cache::<ManagedClusterSet>::new(client, Scope::all(ManagedClusterSet::RESOURCE)).on_change({
         let grouping = grouping.clone();
         move |change| grouping.set(&change)
@@ -68,6 +78,7 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
         if stop.run_until_cancelled(listed).await.is_none() {
             return;
         }
+        options.census.follow(&clusters);
         tokio::join!(
             clusters::run(client, &clusters, &membership, options, health, stop),
             approval::run(client, &clusters, options, stop),

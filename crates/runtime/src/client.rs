@@ -1,7 +1,7 @@
 //! The API client: bounded, patient with a busy server, and able to change credentials while in use.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http::{Method, Response, StatusCode, header};
@@ -20,7 +20,7 @@ use crate::error::innermost;
 use crate::kubeconfig::Access;
 use crate::leader::Fence;
 use crate::transport::{Seat, Transport};
-use crate::{Error, Request, Result, Scope, jitter};
+use crate::{Error, Request, Result, Scope, jitter, metrics};
 
 const IN_FLIGHT: usize = 32;
 const TIMEOUT: Duration = Duration::from_secs(30);
@@ -190,7 +190,7 @@ impl Client {
     pub(crate) async fn stream(&self, request: &Request) -> Result<(Incoming, Seat)> {
         let transport = self.transport();
         let seat = transport.seat().map_err(|error| self.unreachable(&*error))?;
-        let response = self.within_timeout(seat.link.send(request.build()?)).await?;
+        let response = self.measured("WATCH", seat.link.send(request.build()?)).await?;
         if response.status().is_success() {
             return Ok((response.into_body(), seat));
         }
@@ -207,8 +207,10 @@ impl Client {
         }
         let (link, built) = (self.transport().shared.clone(), request.build()?);
         // Boxed, or every future that makes a request would grow by the size of the whole stack's.
-        let response =
-            Box::pin(self.within_timeout(async { collect(link.send(built).await?).await })).await?;
+        let response = Box::pin(
+            self.measured(request.method.as_str(), async { collect(link.send(built).await?).await }),
+        )
+        .await?;
         tracing::debug!(method = %request.method, path = request.path, status = response.status().as_u16(), "request");
         Ok(if response.status().is_success() {
             let created = response.status() == StatusCode::CREATED;
@@ -232,6 +234,17 @@ impl Client {
             .filter(|_| matches!(status.as_u16(), 429 | 503))
             .map(|seconds: u64| Duration::from_secs(seconds.min(LONGEST_RETRY_AFTER)));
         (Error::refused(&self.server(), status.as_u16(), response.body()), pause)
+    }
+
+    async fn measured<Body>(
+        &self,
+        method: &str,
+        exchange: impl Future<Output = Result<Response<Body>, BoxError>>,
+    ) -> Result<Response<Body>> {
+        let started = Instant::now();
+        let answer = self.within_timeout(exchange).await;
+        metrics::request(method, answer.as_ref().ok().map(Response::status), started.elapsed());
+        answer
     }
 
     async fn within_timeout<T>(&self, exchange: impl Future<Output = Result<T, BoxError>>) -> Result<T> {

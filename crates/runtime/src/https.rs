@@ -18,8 +18,9 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::ServerConfig;
-use rustls::crypto::ring::sign::any_ecdsa_type;
-use rustls::pki_types::PrivateKeyDer;
+use rustls::crypto::ring::sign::{any_ecdsa_type, any_supported_type};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::net::{TcpListener, TcpStream};
@@ -75,6 +76,24 @@ impl Authority {
         let chain = vec![params.signed_by(&key, &issuer).map_err(unusable)?.der().clone()];
         let key = any_ecdsa_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into())).map_err(unusable)?;
         Ok(Certificate(Arc::new(CertifiedKey::new(chain, key))))
+    }
+}
+
+impl Certificate {
+    /// One that somebody else made. Errors never quote the input, which holds a key.
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> Result<Self> {
+        let fault =
+            |cause: &str| Error::Config { what: "the serving certificate".into(), cause: cause.into() };
+        let chain = CertificateDer::pem_slice_iter(chain).collect::<Result<Vec<_>, _>>().ok();
+        let chain =
+            chain.filter(|chain| !chain.is_empty()).ok_or_else(|| fault("there is no PEM certificate"))?;
+        let key = PrivateKeyDer::from_pem_slice(key).map_err(|_| fault("there is no PEM private key"))?;
+        let certified = CertifiedKey::new(chain, any_supported_type(&key).map_err(unusable)?);
+        match certified.keys_match() {
+            Ok(()) => Ok(Self(Arc::new(certified))),
+            Err(rustls::Error::InconsistentKeys(_)) => Err(fault("the key is not this certificate's")),
+            Err(error) => Err(unusable(error)),
+        }
     }
 }
 

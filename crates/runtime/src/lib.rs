@@ -15,6 +15,7 @@ pub mod health;
 pub mod https;
 pub mod kubeconfig;
 pub mod leader;
+pub mod metrics;
 mod queue;
 mod request;
 pub mod seal;

@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::metrics::QueueMeter;
 use crate::{Backoff, Error, Result};
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(30));
@@ -45,6 +46,7 @@ struct State<K> {
     /// Indexed by priority. May hold keys that have since moved on; `Slot::wanted` has the last word.
     lines: [VecDeque<K>; 2],
     timers: BTreeSet<(Instant, K)>,
+    meter: QueueMeter,
 }
 
 #[derive(Default)]
@@ -56,9 +58,14 @@ struct Slot {
 }
 
 impl<K: Clone + Ord + Hash + Display> Queue<K> {
-    /// `name` says what a key stands for, in logs.
+    /// `name` says what a key stands for, in logs and metrics.
     pub fn new(name: &'static str) -> Self {
-        let state = State { keys: HashMap::new(), lines: Default::default(), timers: BTreeSet::new() };
+        let state = State {
+            keys: HashMap::new(),
+            lines: Default::default(),
+            timers: BTreeSet::new(),
+            meter: QueueMeter::new(name),
+        };
         Self { shared: Arc::new(Shared { name, state: Mutex::new(state), added: Notify::new() }) }
     }
 
@@ -83,11 +90,11 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
             let next_timer = self.shared.state.lock().fire_timers(Instant::now());
             while running.len() < workers && !stop.is_cancelled() {
                 let Some(key) = self.shared.state.lock().take() else { break };
-                let work = handle(key.clone());
-                running.push(async { (key, work.await) });
+                let (started, work) = (Instant::now(), handle(key.clone()));
+                running.push(async move { (key, started, work.await) });
             }
             tokio::select! {
-                Some((key, outcome)) = running.next() => self.finish(key, outcome),
+                Some((key, started, outcome)) = running.next() => self.finish(key, started, outcome),
                 () = self.shared.added.notified() => {}
                 () = sleep_until(next_timer.unwrap_or_else(Instant::now)), if next_timer.is_some() => {}
                 () = stop.cancelled(), if !stop.is_cancelled() => {}
@@ -95,8 +102,9 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
         }
     }
 
-    fn finish(&self, key: K, outcome: Result<Option<Duration>>) {
+    fn finish(&self, key: K, started: Instant, outcome: Result<Option<Duration>>) {
         let mut state = self.shared.state.lock();
+        state.meter.finished(started.elapsed(), outcome.is_err());
         let mut slot = state.keys.remove(&key).unwrap_or_default();
         let pause = match outcome {
             Ok(pause) => {
@@ -132,6 +140,9 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
 impl<K: Clone + Ord + Hash> State<K> {
     fn want(&mut self, key: K, priority: Priority) {
         let slot = self.keys.entry(key.clone()).or_default();
+        if slot.wanted.is_none() {
+            self.meter.added();
+        }
         if slot.wanted < Some(priority) {
             slot.wanted = Some(priority);
             if !slot.running {
@@ -154,6 +165,7 @@ impl<K: Clone + Ord + Hash> State<K> {
             if let Some(slot) = self.keys.get_mut(&key).filter(|slot| slot.wanted.is_some() && !slot.running)
             {
                 (slot.wanted, slot.running) = (None, true);
+                self.meter.taken();
                 if let Some(due) = slot.due.take() {
                     self.timers.remove(&(due, key.clone()));
                 }

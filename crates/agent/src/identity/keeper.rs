@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use muster_api::builtin::CONFIG_MAP;
 use muster_api::cluster::ManagedCluster;
 use muster_api::data::ConfigMap;
-use muster_api::names::cluster::CERTIFICATE_ROTATED;
 use muster_api::names::place;
 use muster_api::{Condition, Key, Kind};
+use muster_fleet::registration::census::certificate_condition;
 use muster_fleet::registration::grants::Part;
 use muster_fleet::registration::subject::renewal_time;
 use muster_fleet::registration::trust::{self, Bundle};
@@ -72,20 +72,7 @@ impl<'a> Keeper<'a> {
         let identity = self.identity.borrow();
         let mut conditions = Vec::new();
         if let (Proof::Certificate { .. }, Some(expires)) = (&identity.proof, identity.term.expires) {
-            conditions.push(match &*self.failure.borrow() {
-                None => Condition::new(
-                    CERTIFICATE_ROTATED,
-                    true,
-                    "ClientCertificateUpdated",
-                    format!("The certificate is valid until {expires}"),
-                ),
-                Some(why) => Condition::new(
-                    CERTIFICATE_ROTATED,
-                    false,
-                    "ClientCertificateUpdateFailed",
-                    format!("Not renewed: {why}. The certificate is valid until {expires}"),
-                ),
-            });
+            conditions.push(certificate_condition(expires, self.failure.borrow().as_deref()));
         }
         conditions
             .extend((!identity.trust.revision.is_empty()).then(|| trust::learned(&identity.trust.revision)));

@@ -4,7 +4,7 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use muster_api::builtin::{CONFIG_MAP, NAMESPACE, NODE};
+use muster_api::builtin::{CONFIG_MAP, NAMESPACE, NODE, OPENSHIFT_VERSION};
 use muster_api::claim::{ClusterClaim, ClusterProperty};
 use muster_api::{Key, Kind, Meta, Resource};
 use muster_fleet::registration::claims::{self, Facts, SPOKE_ONLY};
@@ -25,8 +25,6 @@ const OUTAGE_AFTER: Duration = Duration::from_secs(20);
 const FACTS_LIFETIME: Duration = Duration::from_secs(600);
 
 const OPENSHIFT: &str = "config.openshift.io";
-const CLUSTER_VERSION: &Resource =
-    &Resource::cluster_scoped(OPENSHIFT, "v1", "ClusterVersion", "clusterversions");
 const INFRASTRUCTURE: &Resource =
     &Resource::cluster_scoped(OPENSHIFT, "v1", "Infrastructure", "infrastructures");
 
@@ -197,7 +195,7 @@ impl Description {
             get(NAMESPACE, "", "kube-system"),
             get(CONFIG_MAP, "kube-public", "microshift-version"),
             discovery.versions_of("project.openshift.io"),
-            get(CLUSTER_VERSION, "", "version"),
+            get(OPENSHIFT_VERSION, "", "version"),
         )?;
         let infrastructure = if release.is_some() { get(INFRASTRUCTURE, "", "cluster").await? } else { None };
         // The version that it runs, which during an update is not yet the one that it wants.

@@ -6,6 +6,7 @@ use muster_api::Resource;
 use muster_hub::Options;
 
 use crate::global::Global;
+use crate::metrics::MetricsArgs;
 use crate::problem::Problem;
 use crate::role::{Role, RoleArgs};
 
@@ -24,6 +25,8 @@ pub struct Args {
     /// Also delete this kind from a leaving cluster's namespace, after add-ons and works; repeats
     #[arg(long, value_name = "GROUP/VERSION/RESOURCE", value_delimiter = ',', value_parser = resource)]
     cleanup_resource: Vec<Resource>,
+    #[command(flatten)]
+    metrics: MetricsArgs,
     #[command(flatten)]
     role: RoleArgs,
 }
@@ -47,11 +50,15 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         lease_duration: args.role.leader_lease.unwrap_or(LEADER_LEASE),
         auto_approve: args.auto_approve.into_iter().map(user).collect(),
         cleanup: args.cleanup_resource,
+        census: Default::default(),
     };
     let role = Role { name: "hub", installer: "init", account: muster_hub::install::hub_account() };
     role.run(&args.role, global, async |client, health, stop| {
-        muster_hub::run(client, &options, health, stop).await;
-        Ok(())
+        let metrics = args.metrics.open(client, &options.census).await?;
+        tokio::select! {
+            () = muster_hub::run(client, &options, health, stop) => Ok(()),
+            never = metrics => match never {},
+        }
     })
     .await
 }

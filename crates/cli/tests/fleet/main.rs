@@ -8,5 +8,6 @@ mod dev;
 mod identity;
 mod joining;
 mod leaving;
+mod metrics;
 mod sets;
 mod support;

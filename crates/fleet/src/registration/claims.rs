@@ -50,6 +50,13 @@ pub struct Facts {
     pub openshift_platform: String,
 }
 
+impl Facts {
+    /// What tells the cluster from every other.
+    pub fn id(&self) -> &str {
+        if self.openshift_id.is_empty() { &self.kube_system_uid } else { &self.openshift_id }
+    }
+}
+
 /// What one node says about where it runs.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct NodeHints {
@@ -86,8 +93,8 @@ pub fn built_in(facts: &Facts, nodes: &[&NodeHints]) -> BTreeMap<String, String>
         "AKS" => "Azure",
         _ => "Other",
     });
-    let id = if facts.openshift_id.is_empty() { &facts.kube_system_uid } else { &facts.openshift_id };
-    let claims = [(ID, &**id), (KUBE_VERSION, &facts.kube_version), (PLATFORM, platform), (PRODUCT, product)];
+    let claims =
+        [(ID, facts.id()), (KUBE_VERSION, &facts.kube_version), (PLATFORM, platform), (PRODUCT, product)];
     claims
         .into_iter()
         .chain(product_version)

@@ -1,6 +1,7 @@
 //! Decisions about a cluster's membership: who it is, what it is given, whether it is alive, and how it leaves.
 
 pub mod approval;
+pub mod census;
 pub mod claims;
 pub mod grants;
 pub mod handover;

@@ -25,6 +25,8 @@ pub enum Program {
     ApiServer,
     ControllerManager,
     Kubectl,
+    /// Only tests use it, to scrape the hub and load its alert rules.
+    Prometheus,
     /// Exactly Kubernetes 1.18, so never an installed copy.
     ApiServer1_18,
     /// Exactly Kubernetes 1.18, so never an installed copy.
@@ -38,6 +40,7 @@ impl Program {
             Self::ApiServer | Self::ApiServer1_18 => "kube-apiserver",
             Self::ControllerManager | Self::ControllerManager1_18 => "kube-controller-manager",
             Self::Kubectl => "kubectl",
+            Self::Prometheus => "prometheus",
         }
     }
 

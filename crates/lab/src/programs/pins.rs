@@ -39,6 +39,12 @@ pub fn package_of(program: Program) -> Package<'static> {
             size: 26_335_888,
             programs: &["kubectl"],
         },
+        Program::Prometheus => Package {
+            file: "prometheus-2.34.0-ha8f183a_0.tar.bz2",
+            sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
+            size: 34_940_655,
+            programs: &["prometheus"],
+        },
         Program::ApiServer1_18 | Program::ControllerManager1_18 => Package {
             file: "kubernetes-server-1.18.8-haa36a5b_0.tar.bz2",
             sha256: "00103989b445ec2c75ec8ea5489d396c3b2be9a1f53a79c9365326c1bfe379d2",

@@ -15,6 +15,8 @@ use crate::output::progress;
 use crate::problem::Problem;
 
 const HUB: &str = "hub";
+/// The name under which the lab keeps the hub's metrics port.
+const METRICS_PORT: &str = "muster-hub-metrics";
 
 /// Run a local fleet of real API servers
 #[derive(clap::Args)]
@@ -127,6 +129,9 @@ fn launch(lab: &Lab, plane: &str) -> Result<(), Problem> {
     command.arg(if plane == HUB { "hub" } else { "agent" });
     command.arg("--kubeconfig").arg(lab.private_dir().join(account_file(plane)));
     command.arg(format!("--health-address=127.0.0.1:{}", lab.port(&process)?));
+    if plane == HUB {
+        command.arg(format!("--metrics-address=127.0.0.1:{}", lab.port(METRICS_PORT)?));
+    }
     lab.spawn(&process, command)?;
     Ok(())
 }

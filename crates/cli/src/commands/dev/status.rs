@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use muster_lab::{Plane, Snapshot};
 use serde::Serialize;
 
-use super::{HUB, process_of};
+use super::{HUB, METRICS_PORT, process_of};
 use crate::global::Global;
 use crate::output::table;
 use crate::problem::Problem;
@@ -21,6 +21,8 @@ pub struct Fleet {
 #[derive(Serialize)]
 struct Hub {
     pid: Option<u32>,
+    /// The URL to scrape.
+    metrics: Option<String>,
     #[serde(flatten)]
     member: Member,
 }
@@ -61,7 +63,9 @@ impl Fleet {
                 log: snapshot.log(&process),
             };
             if name == HUB {
-                fleet.hub = Some(Hub { pid, member });
+                let metrics =
+                    snapshot.port(METRICS_PORT).map(|port| format!("https://127.0.0.1:{port}/metrics"));
+                fleet.hub = Some(Hub { pid, metrics, member });
             } else {
                 fleet.clusters.push(Cluster { name, agent_pid: pid, installer_pid: None, member });
             }

@@ -128,7 +128,15 @@ impl Rig {
         command
             .args(line.split_whitespace())
             .arg(format!("--health-address=127.0.0.1:{}", self.lab().port(process).unwrap()));
+        if line.starts_with("hub") && !line.contains("--metrics-address") {
+            command.arg(format!("--metrics-address=127.0.0.1:{}", self.metrics_port(process)));
+        }
         self.lab().spawn(process, command).unwrap();
+    }
+
+    /// Each hub process has its own.
+    pub fn metrics_port(&self, process: &str) -> u16 {
+        self.lab().port(&format!("{process}-metrics")).unwrap()
     }
 
     pub fn spawn_hub(&self, flags: &str) {
