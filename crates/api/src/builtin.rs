@@ -29,6 +29,18 @@ pub const CRD: &Resource = &Resource::cluster_scoped(
 );
 pub const ADMISSION_POLICY: &Resource =
     &Resource::cluster_scoped(ADMISSION, "v1", "ValidatingAdmissionPolicy", "validatingadmissionpolicies");
+pub const MUTATING_WEBHOOKS: &Resource = &Resource::cluster_scoped(
+    ADMISSION,
+    "v1",
+    "MutatingWebhookConfiguration",
+    "mutatingwebhookconfigurations",
+);
+pub const VALIDATING_WEBHOOKS: &Resource = &Resource::cluster_scoped(
+    ADMISSION,
+    "v1",
+    "ValidatingWebhookConfiguration",
+    "validatingwebhookconfigurations",
+);
 pub const SELF_ACCESS_REVIEW: &Resource = &Resource::cluster_scoped(
     "authorization.k8s.io",
     "v1",

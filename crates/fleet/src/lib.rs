@@ -3,6 +3,7 @@
 //! Everything here is a function from observed state and a given time to what should be written.
 //! There is no client, clock or randomness.
 
+pub mod admission;
 pub mod apply;
 pub mod registration;
 pub mod sets;

@@ -2,6 +2,7 @@
 
 use muster_api::names::{label, place};
 use muster_api::{Key, crd};
+use muster_fleet::admission::labels::AllowList;
 use muster_fleet::registration::grants::{delegated_rules, rule, rule_for};
 use muster_runtime::Client;
 use muster_runtime::account::{gathering, grant, group, manifest, namespace, role, service_account, subject};
@@ -25,14 +26,16 @@ pub fn trust_bundle() -> Key {
     Key::new(place::TRUST_NAMESPACE, place::TRUST_BUNDLE)
 }
 
-/// Installs or upgrades. Running it again changes nothing.
-pub async fn install(client: &Client) -> Result<Vec<Installed>, InstallError> {
-    apply::install(client, objects()).await
+/// Installs or upgrades. Running it again changes nothing, and without `allowed` it keeps the labels
+/// that clusters may give themselves.
+pub async fn install(client: &Client, allowed: Option<AllowList>) -> Result<Vec<Installed>, InstallError> {
+    let mut installed = apply::install(client, objects()).await?;
+    installed.extend(crate::admission::install::install(client, allowed).await?);
+    Ok(installed)
 }
 
 fn objects() -> Vec<Value> {
     let hub = [subject(&hub_account())];
-    let joiners = [subject(&bootstrap_account()), group(place::BOOTSTRAP_GROUP)];
     let lock = [rule("coordination.k8s.io", &["leases"], &["get", "list", "watch", "create", "patch"])];
     let read_trust = rule_for(place::TRUST_BUNDLE, "", &["configmaps"], &["get", "list", "watch"]);
     let publish_trust = [
@@ -45,6 +48,8 @@ fn objects() -> Vec<Value> {
     objects.extend([hub_account(), bootstrap_account()].iter().map(service_account));
     let scrape = json!({"nonResourceURLs": [crate::metrics::PATH], "verbs": ["get"]});
     objects.push(role(&Key::global(place::METRICS_ROLE), json!({"rules": [scrape]})));
+    // Admission binds it, once that is safe.
+    objects.push(role(&Key::global(place::BOOTSTRAP_ROLE), json!({"rules": bootstrap_rules()})));
     objects.push(manifest("v1", "ConfigMap", &trust_bundle(), json!({})));
     objects.extend(
         [
@@ -57,14 +62,13 @@ fn objects() -> Vec<Value> {
                 json!({"rules": [read_trust]}),
                 &[group("system:authenticated")],
             ),
-            grant(&Key::global(place::BOOTSTRAP_ROLE), json!({"rules": bootstrap_rules()}), &joiners),
         ]
         .concat(),
     );
     objects
 }
 
-/// The hub has neither `escalate` nor `bind`, and reads no Secrets.
+/// These hold neither `escalate` nor `bind`, and no Secrets. Admission adds a few rights on named objects.
 fn hub_rules() -> Vec<Value> {
     let mut rules = delegated_rules();
     rules.extend([

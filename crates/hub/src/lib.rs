@@ -3,6 +3,7 @@
 //! The elected process runs them all over one cache each of ManagedClusters, sets and bindings. Each has
 //! its own queue, and is woken only by the changes that concern it.
 
+pub mod admission;
 pub mod approval;
 mod clusters;
 pub mod install;
@@ -21,6 +22,7 @@ use muster_api::{Key, Kind, Resource};
 use muster_runtime::health::Health;
 use muster_runtime::leader::Election;
 use muster_runtime::{Cache, Client, Queue, Scope};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 #[derive(Clone, Debug)]
@@ -32,19 +34,30 @@ pub struct Options {
     pub cleanup: Vec<Resource>,
     /// Where the leader shows its fleet to [`metrics::serve`].
     pub census: metrics::Census,
+    pub admission: admission::Options,
 }
 
 /// Runs the hub until `stop`.
-pub async fn run(client: &Client, options: &Options, health: &Health, stop: &CancellationToken) {
+pub async fn run(
+    client: &Client,
+    options: &Options,
+    webhooks: TcpListener,
+    health: &Health,
+    stop: &CancellationToken,
+) {
     let election =
         Election::new(client, Key::new(place::HUB_NAMESPACE, place::HUB_LOCK), options.lease_duration);
     options.census.stand_behind(election.fence());
     let fenced = client.fenced(election.fence());
+    let admission = admission::Admission::new(client, &options.admission);
     let lead = async || {
-        Box::pin(lead(&fenced, options, health, stop)).await;
+        tokio::join!(Box::pin(lead(&fenced, options, health, stop)), admission.lead(&fenced, health, stop));
         Ok::<_, Infallible>(())
     };
-    let Ok(()) = election.run(stop, health, lead).await;
+    tokio::select! {
+        never = Box::pin(admission.serve(webhooks)) => match never {},
+        _ = election.run(stop, health, lead) => {}
+    }
 }
 
 async fn lead(client: &Client, options: &Options, health: &Health, stop: &CancellationToken) {

@@ -1,14 +1,19 @@
 //! `muster hub`: runs the hub's controllers.
 
+use std::net::{Ipv4Addr, SocketAddr};
 use std::time::Duration;
 
 use muster_api::Resource;
-use muster_hub::Options;
+use muster_fleet::admission::registration::Address;
+use muster_fleet::admission::shape::MANIFEST_LIMIT;
+use muster_hub::{Options, admission};
+use muster_runtime::health::listen;
 
+use crate::delivery::wait::duration;
 use crate::global::Global;
 use crate::metrics::MetricsArgs;
 use crate::problem::Problem;
-use crate::role::{Role, RoleArgs};
+use crate::role::{Role, RoleArgs, busy};
 
 const LEADER_LEASE: Duration = Duration::from_secs(30);
 
@@ -25,6 +30,18 @@ pub struct Args {
     /// Also delete this kind from a leaving cluster's namespace, after add-ons and works; repeats
     #[arg(long, value_name = "GROUP/VERSION/RESOURCE", value_delimiter = ',', value_parser = resource)]
     cleanup_resource: Vec<Resource>,
+    /// Where to serve the admission and conversion webhooks; with port 0 a free one is chosen
+    #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
+    webhook_address: SocketAddr,
+    /// How the API server reaches that; a host NAME.NAMESPACE.svc means a Service [default: the address]
+    #[arg(long, value_name = "URL")]
+    webhook_url: Option<Address>,
+    /// How long each of the webhooks' certificate authorities lasts
+    #[arg(long, value_name = "TIME", default_value = "8760h", value_parser = authority_lifetime)]
+    webhook_ca_lifetime: Duration,
+    /// The most that the manifests of one work may take
+    #[arg(long, value_name = "BYTES", default_value_t = MANIFEST_LIMIT)]
+    manifest_limit: usize,
     #[command(flatten)]
     metrics: MetricsArgs,
     #[command(flatten)]
@@ -42,11 +59,29 @@ fn resource(text: &str) -> Result<Resource, &'static str> {
     Ok(Resource { group, version, kind, plural, namespaced: true })
 }
 
+fn authority_lifetime(text: &str) -> Result<Duration, &'static str> {
+    let sensible = |time: &Duration| (12..=87_600 * 3600).contains(&time.as_secs());
+    Some(duration(text)?).filter(sensible).ok_or("give a time from 12s to 87600h")
+}
+
+/// The address of a listener for an API server on the same machine, or with a route to it.
+fn direct(listener: SocketAddr) -> Address {
+    let host = if listener.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { listener.ip() };
+    Address { host: host.to_string(), port: listener.port() }
+}
+
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let user = |user: String| {
         if user == "join-token" { muster_fleet::registration::approval::bootstrap_user() } else { user }
     };
+    let webhooks = listen(args.webhook_address).await.map_err(|error| busy(error, "--webhook-address"))?;
+    let bound = webhooks.local_addr().map_err(Problem::failed)?;
     let options = Options {
+        admission: admission::Options {
+            address: args.webhook_url.unwrap_or_else(|| direct(bound)),
+            authority_lifetime: args.webhook_ca_lifetime,
+            manifest_limit: args.manifest_limit,
+        },
         lease_duration: args.role.leader_lease.unwrap_or(LEADER_LEASE),
         auto_approve: args.auto_approve.into_iter().map(user).collect(),
         cleanup: args.cleanup_resource,
@@ -56,7 +91,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     role.run(&args.role, global, async |client, health, stop| {
         let metrics = args.metrics.open(client, &options.census).await?;
         tokio::select! {
-            () = muster_hub::run(client, &options, health, stop) => Ok(()),
+            () = muster_hub::run(client, &options, webhooks, health, stop) => Ok(()),
             never = metrics => match never {},
         }
     })

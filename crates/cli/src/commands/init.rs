@@ -9,6 +9,7 @@ use muster_api::builtin::CONFIG_MAP;
 use muster_api::cluster::ManagedCluster;
 use muster_api::data::ConfigMap;
 use muster_api::names::cluster::ACCEPTED;
+use muster_fleet::admission::labels::Pattern;
 use muster_fleet::registration::trust::{self, Bundle, EXTRA_KEY};
 use muster_hub::install::{hub_account, install, trust_bundle};
 use muster_runtime::kubeconfig::pem_bundle;
@@ -34,6 +35,10 @@ pub struct Args {
     /// Have all agents trust the hub by these PEM certificates too, and wait until they do; repeats
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     trust_ca: Vec<PathBuf>,
+    /// A label that clusters may give themselves, or PREFIX* for many; repeats. These replace the hub's
+    /// list, which starts with env, region, zone and a few more
+    #[arg(long, value_name = "KEY", value_delimiter = ',')]
+    allow_label: Vec<Pattern>,
     /// How long to wait for the agents with --trust-ca
     #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
     timeout: Duration,
@@ -45,7 +50,8 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         args.trust_ca.iter().map(|path| read_authorities(path)).collect::<Result<String, _>>()?;
     let access = global.access().await?;
     let client = Client::new(&access)?;
-    let installed = install(&client).await?;
+    let allowed = (!args.allow_label.is_empty()).then(|| args.allow_label.iter().cloned().collect());
+    let installed = install(&client, allowed).await?;
     let (text, expires) = role_kubeconfig(&client, &access.endpoint, &hub_account()).await?;
     let path = save_kubeconfig(args.write_kubeconfig.as_deref(), "hub", &access.endpoint, &text)?;
     if !authorities.is_empty() {

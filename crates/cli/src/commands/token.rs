@@ -12,6 +12,7 @@ use serde_json::json;
 use super::init::read_authorities;
 use crate::delivery::wait::duration;
 use crate::global::Global;
+use crate::membership::join::OPENING;
 use crate::membership::ticket::Ticket;
 use crate::output::progress;
 use crate::problem::Problem;
@@ -87,6 +88,11 @@ pub async fn issue(
             .next("Name the hub's kubeconfig with --kubeconfig or KUBECONFIG, or make this cluster a hub with `muster init`."),
         false => error.into(),
     })?;
+    if muster_hub::admission::is_closed(hub).await {
+        return Err(
+            Problem::failed(format!("hub {} has not opened for joining yet", hub.server())).next(OPENING)
+        );
+    }
     let ticket = Ticket {
         server: endpoint.server.clone(),
         ca: String::from_utf8_lossy(&endpoint.ca).into_owned(),

@@ -14,6 +14,9 @@ use muster_runtime::{Client, Error, Request};
 use crate::problem::Problem;
 use crate::view::lookup;
 
+pub const OPENING: &str = "A hub opens once it has seen that a cluster cannot accept itself. Run `muster init` on it; \
+    before Kubernetes 1.30, `muster hub` must also be running where the API server can reach it.";
+
 pub struct Join {
     pub settings: Settings,
     /// In order of preference.
@@ -106,6 +109,13 @@ async fn check_hub(
             hub.server()
         ))
         .next("Make a new one on the hub with `muster token`."),
+        Some(403) => Problem::failed(format!(
+            "hub {} has not opened for joining with these credentials: {error}",
+            hub.server()
+        ))
+        .next(OPENING),
+        Some(500) if error.to_string().contains("failed calling webhook") => Problem::failed(error)
+            .next("Start `muster hub`: before Kubernetes 1.30, no cluster can join while it is down."),
         None if error.is_outage() => Problem::failed(error).next(
             "Check that the hub is up. `muster token --server URL` puts another address into the token; \
              if only the cluster can reach the hub, add --skip-hub-check.",

@@ -9,7 +9,7 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{Engine, Failure};
-use crate::{Backoff, Client, Error};
+use crate::{Backoff, Client, Error, Request};
 
 const MANAGER: &str = "muster";
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -32,7 +32,10 @@ pub enum InstallError {
 }
 
 /// Stops at the first failure. Returns once every CRD among the objects is being served.
-pub async fn install(client: &Client, objects: Vec<Value>) -> Result<Vec<Installed>, InstallError> {
+pub async fn install(client: &Client, mut objects: Vec<Value>) -> Result<Vec<Installed>, InstallError> {
+    if objects.iter().any(|object| object["kind"] == *CRD.kind) && !has_cel(client).await? {
+        objects.iter_mut().filter(|object| object["kind"] == *CRD.kind).for_each(drop_cel);
+    }
     let engine = Engine::new(client);
     let malformed = |cause: muster_fleet::apply::Malformed| InstallError::Object {
         object: "a manifest".into(),
@@ -56,6 +59,24 @@ pub async fn install(client: &Client, objects: Vec<Value>) -> Result<Vec<Install
         patiently(definition, async || engine.resolve(instance.clone()).await).await?;
     }
     Ok(installed)
+}
+
+/// Whether the server knows a CRD's validation rules. An older one refuses to apply a CRD that has any.
+async fn has_cel(client: &Client) -> Result<bool, Error> {
+    let version: Value = client.ask(&Request::path("/version")).await?;
+    let minor = version["gitVersion"].as_str().and_then(|text| text.strip_prefix("v1.")?.split('.').next());
+    Ok(minor.and_then(|minor| minor.parse::<u32>().ok()).is_none_or(|minor| minor >= 25))
+}
+
+fn drop_cel(schema: &mut Value) {
+    match schema {
+        Value::Object(fields) => {
+            fields.remove("x-kubernetes-validations");
+            fields.values_mut().for_each(drop_cel);
+        }
+        Value::Array(items) => items.iter_mut().for_each(drop_cel),
+        _ => {}
+    }
 }
 
 async fn apply(engine: &Engine, desired: &Desired) -> Result<Installed, Failure> {

@@ -131,6 +131,7 @@ fn launch(lab: &Lab, plane: &str) -> Result<(), Problem> {
     command.arg(format!("--health-address=127.0.0.1:{}", lab.port(&process)?));
     if plane == HUB {
         command.arg(format!("--metrics-address=127.0.0.1:{}", lab.port(METRICS_PORT)?));
+        command.arg(format!("--webhook-address=127.0.0.1:{}", lab.port("muster-hub-webhooks")?));
     }
     lab.spawn(&process, command)?;
     Ok(())

@@ -74,7 +74,7 @@ async fn start(lab: &Lab, clusters: usize) -> Result<PathBuf, Problem> {
 
     progress("Installing the hub");
     let (access, hub) = connect(hub_plane).await?;
-    muster_hub::install::install(&hub).await?;
+    muster_hub::install::install(&hub, None).await?;
     run_role(lab, hub_plane, &muster_hub::install::hub_account()).await?;
     lab.wait_ready(&process_of(HUB)).await?;
 
