@@ -23,6 +23,7 @@ mod resource;
 pub mod rollout;
 mod scalar;
 mod schema;
+pub mod score;
 pub mod selector;
 pub mod work;
 

@@ -49,6 +49,10 @@ pub mod label {
     pub const REPLICA_SET: &str = "work.open-cluster-management.io/manifestworkreplicaset";
     /// On such a work: the placement that chose its cluster.
     pub const WORK_PLACEMENT: &str = "work.open-cluster-management.io/placementname";
+    /// On a PlacementDecision.
+    pub const PLACEMENT: &str = "cluster.open-cluster-management.io/placement";
+    pub const DECISION_GROUP_INDEX: &str = "cluster.open-cluster-management.io/decision-group-index";
+    pub const DECISION_GROUP_NAME: &str = "cluster.open-cluster-management.io/decision-group-name";
     pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
 }
 
@@ -69,6 +73,8 @@ pub mod annotation {
     pub const DRIFT: &str = "muster.dev/drift";
     /// The works of the same cluster, or the replica sets that made them, that must be healthy first.
     pub const AFTER: &str = "muster.dev/after";
+    /// On a Placement: `true` leaves it and its decisions to another scheduler.
+    pub const SCHEDULING_DISABLE: &str = "cluster.open-cluster-management.io/experimental-scheduling-disable";
 
     // These are on a ManifestWorkReplicaSet, which also hands the three above to its works.
 
@@ -152,6 +158,14 @@ pub mod replica_set {
     pub const PROGRESSING: &str = "Progressing";
     /// Present while the template is one that the hub went back to by itself.
     pub const ROLLED_BACK: &str = "RolledBack";
+}
+
+/// Condition types of a Placement.
+pub mod placement {
+    pub const SATISFIED: &str = "PlacementSatisfied";
+    pub const MISCONFIGURED: &str = "PlacementMisconfigured";
+    /// Ours. Present, and False, only while a CEL expression fails on some cluster.
+    pub const EVALUATED: &str = "ExpressionsEvaluated";
 }
 
 /// Condition types of a ManifestWork and of its manifests.

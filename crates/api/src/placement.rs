@@ -40,9 +40,9 @@ model! {
         optional spread_policy: Option<SpreadPolicy>,
         /// How the chosen clusters are split into groups, for rolling out in stages.
         optional decision_strategy: Option<DecisionStrategy>,
-        /// Whether decisions should list clusters by `ClusterName` or by `Score`.
+        /// Accepted and ignored: decisions always list clusters by name.
         defaulted sort_by: SortBy = SortBy::ClusterName,
-        /// The shortest time between two updates of the scores in decisions, such as `30s`.
+        /// Accepted and ignored: decisions hold no scores.
         #[schemars(pattern("^[0-9]+[hms]$"))]
         defaulted score_rate_limit: String = "1m".into(),
     }
@@ -114,6 +114,7 @@ model! {
         required type_: ScoreType = ScoreType::BuiltIn,
         /// `Steady` favours clusters already chosen, `Balance` those that other placements chose least,
         /// and `ResourceAllocatableCPU` and `ResourceAllocatableMemory` the largest.
+        /// `ResourceAllocatable` takes any other resource too, as in `ResourceAllocatablenvidia.com/gpu`.
         optional built_in: String,
         /// The reported score to use.
         optional add_on: Option<AddOnScore>,
@@ -189,7 +190,7 @@ model! {
         optional decision_groups: Vec<DecisionGroupStatus>,
         /// Whether the placement is valid and found as many clusters as it asks for.
         optional conditions: Conditions,
-        /// When the scores in the decisions last changed.
+        /// Never set: decisions hold no scores.
         optional last_score_update_time: Option<Timestamp>,
     }
 
@@ -215,9 +216,9 @@ model! {
     pub struct ClusterDecision {
         /// The ManagedCluster's name.
         required cluster_name: String,
-        /// Why it was chosen. May be empty.
+        /// Left empty. `muster get placement NAME --explain` says why it was chosen.
         required reason: String,
-        /// The weighted sum of its scores.
+        /// Never set. `muster get placement NAME --explain` shows the scores.
         optional score: Option<i64>,
     }
 }

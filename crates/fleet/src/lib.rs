@@ -5,6 +5,7 @@
 
 pub mod admission;
 pub mod apply;
+pub mod placement;
 pub mod registration;
 pub mod sets;
 pub mod variation;

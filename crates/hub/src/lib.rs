@@ -8,6 +8,7 @@ pub mod approval;
 mod clusters;
 pub mod install;
 pub mod metrics;
+mod placement;
 mod sets;
 mod trust;
 
@@ -18,6 +19,8 @@ use std::time::Duration;
 use muster_api::cluster::ManagedCluster;
 use muster_api::cluster_set::{ManagedClusterSet, ManagedClusterSetBinding};
 use muster_api::names::place;
+use muster_api::placement::{Placement, PlacementDecision};
+use muster_api::score::AddOnPlacementScore;
 use muster_api::{Key, Kind, Resource};
 use muster_runtime::health::Health;
 use muster_runtime::leader::Election;
@@ -63,8 +66,9 @@ pub async fn run(
 async fn lead(client: &Client, options: &Options, health: &Health, stop: &CancellationToken) {
     let membership = Queue::new("cluster");
     let grouping = sets::Waker::new();
+    let placing = placement::Waker::new();
     let clusters = Cache::<ManagedCluster>::new(client, Scope::all(ManagedCluster::RESOURCE)).on_change({
-        let (membership, grouping) = (membership.clone(), grouping.clone());
+        let (membership, grouping, placing) = (membership.clone(), grouping.clone(), placing.clone());
         let census = options.census.clone();
         move |change| {
             if change.new.is_none() {
@@ -72,19 +76,39 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
             }
             clusters::wake(&membership, &change);
             grouping.cluster(&change);
+            placing.cluster(&change);
         }
     });
     let clusters = Arc::new(clusters);
     let sets = Cache::<ManagedClusterSet>::new(client, Scope::all(ManagedClusterSet::RESOURCE)).on_change({
-        let grouping = grouping.clone();
-        move |change| grouping.set(&change)
+        let (grouping, placing) = (grouping.clone(), placing.clone());
+        move |change| {
+            grouping.set(&change);
+            placing.set(&change);
+        }
     });
     let bindings = Cache::new(client, Scope::all(ManagedClusterSetBinding::RESOURCE))
         .index_by(sets::bound_set)
         .on_change({
-            let grouping = grouping.clone();
-            move |change| grouping.binding(&change)
+            let (grouping, placing) = (grouping.clone(), placing.clone());
+            move |change| {
+                grouping.binding(&change);
+                placing.binding(&change);
+            }
         });
+    let placements = Cache::<Placement>::new(client, Scope::all(Placement::RESOURCE)).on_change({
+        let placing = placing.clone();
+        move |change| placing.placement(&change)
+    });
+    let decisions =
+        Cache::new(client, Scope::all(PlacementDecision::RESOURCE)).index_by(placement::owner).on_change({
+            let placing = placing.clone();
+            move |change| placing.decision(&change)
+        });
+    let scores = Cache::new(client, Scope::all(AddOnPlacementScore::RESOURCE)).on_change({
+        let placing = placing.clone();
+        move |change| placing.score(&change)
+    });
     let controllers = async {
         health.waiting("clusters", "listing ManagedClusters, sets and bindings");
         let listed = async { tokio::join!(clusters.ready(), sets.ready(), bindings.ready()) };
@@ -98,8 +122,19 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
             trust::run(client, stop),
             sets::Sets { waker: &grouping, clusters: &clusters, sets: &sets, bindings: &bindings }
                 .run(client, health, stop),
+            placement::Scheduler {
+                waker: &placing,
+                clusters: &clusters,
+                sets: &sets,
+                bindings: &bindings,
+                placements: &placements,
+                decisions: &decisions,
+                scores: &scores
+            }
+            .run(health, stop),
         );
     };
+    let controllers = placements.during(decisions.during(scores.during(Box::pin(controllers))));
     clusters.during(sets.during(bindings.during(controllers))).await;
 }
 

@@ -15,6 +15,7 @@ use crate::placement::{
     Placement, PlacementDecision, PlacementDecisionStatus, PlacementSpec, PlacementStatus,
 };
 use crate::profile::{ClusterProfile, ClusterProfileSpec, ClusterProfileStatus};
+use crate::score::{AddOnPlacementScore, ScoreStatus};
 
 pub fn managed_cluster() -> Value {
     let v1 = Version::of::<ManagedCluster>(
@@ -93,6 +94,15 @@ pub fn placement_decision() -> Value {
     .column("Group", "string", &label("decision-group-index"))
     .column("Group Name", "string", &label("decision-group-name"));
     define(&[], [v1beta1])
+}
+
+pub fn add_on_placement_score() -> Value {
+    let v1alpha1 = Version::of::<AddOnPlacementScore>(
+        "Scores of the cluster that this namespace is named after. Placements rank and filter by them.",
+    )
+    .status::<ScoreStatus>()
+    .column("Valid Until", "string", ".status.validUntil");
+    define(&[], [v1alpha1])
 }
 
 pub fn cluster_claim() -> Value {

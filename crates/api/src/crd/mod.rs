@@ -20,6 +20,7 @@ pub fn hub() -> Vec<Value> {
         clusters::cluster_profile(),
         clusters::placement(),
         clusters::placement_decision(),
+        clusters::add_on_placement_score(),
         works::manifest_work(),
         works::manifest_work_replica_set(),
         addons::cluster_management_add_on(),

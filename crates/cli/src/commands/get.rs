@@ -5,6 +5,7 @@
 use jiff::Timestamp;
 use muster_api::cluster_set::ManagedClusterSet;
 use muster_api::names::work::{APPLIED, AVAILABLE};
+use muster_api::placement::Placement;
 use muster_api::{Key, Resource, Truth};
 use muster_runtime::{Client, Scope};
 use serde::Deserialize;
@@ -18,16 +19,17 @@ use crate::view::cluster::{self, Cluster};
 use crate::view::kind::{self, Kind};
 use crate::view::words::age;
 use crate::view::work::{self, Detailed};
-use crate::view::{lookup, object, set};
+use crate::view::{lookup, object, placement, set};
 
-/// List clusters, sets or works, or show one
+/// List clusters, sets, placements or works, or show one
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   muster get clusters -l region=eu
+  muster get placement web -n shop --explain
   muster get works
   muster get work hello --cluster cluster1")]
 pub struct Args {
-    /// `clusters`, `sets` or `works`, or KIND/NAME
+    /// `clusters`, `sets`, `placements` or `works`, or KIND/NAME
     kind: String,
     /// Show only this one, in more detail
     name: Option<String>,
@@ -37,6 +39,9 @@ pub struct Args {
     /// Show only what has these labels, such as `region=eu,tier!=test`
     #[arg(short = 'l', long, value_name = "LABELS")]
     selector: Option<String>,
+    /// For one placement, say why each cluster is or is not chosen
+    #[arg(long, conflicts_with = "selector")]
+    explain: bool,
 }
 
 /// What the table shows of a kind.
@@ -44,6 +49,8 @@ trait Listed: DeserializeOwned {
     const RESOURCE: &Resource;
     const PLURAL: &str;
     const HEADER: &[&str];
+    /// Whether its namespaces are named after clusters.
+    const PER_CLUSTER: bool = true;
 
     fn row(&self, now: Timestamp) -> Vec<String>;
 
@@ -66,6 +73,13 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let selector = args.selector.as_deref().unwrap_or_default();
     let within = Key::new(cluster, name.unwrap_or_default());
     match kind {
+        Kind::Placement if args.cluster.is_some() => {
+            Err(Problem::usage("placements do not belong to a cluster").next("Name their namespace with -n."))
+        }
+        Kind::Placement if args.explain && name.is_some() => explain(&within, global).await,
+        _ if args.explain => Err(Problem::usage("--explain needs one placement")
+            .next("Write `muster get placement NAME --explain`.")),
+        Kind::Placement => show::<Placement>(&within, selector, global).await,
         Kind::Cluster => {
             let key = Key::global(name.or(args.cluster.as_deref()).unwrap_or_default());
             show::<Cluster>(&key, selector, global).await
@@ -75,6 +89,18 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         }
         Kind::Work => show::<Detailed>(&within, selector, global).await,
     }
+}
+
+async fn explain(key: &Key, global: &Global) -> Result<(), Problem> {
+    let client = global.client().await?;
+    let found = read::<Placement, Placement>(&client, key, "").await?;
+    let [found] = &found[..] else {
+        let namespaces = crate::view::words::some_of(found.iter().map(|one| &one.metadata.namespace));
+        return Err(Problem::usage(format!("several namespaces have a placement {:?}", key.name))
+            .next(format!("Name one with -n: {namespaces}.")));
+    };
+    let explanation = placement::explain(&client, found).await?;
+    global.print(&explanation, || explanation.text())
 }
 
 /// An empty part of `key` matches anything.
@@ -127,7 +153,7 @@ async fn read<T: Listed, As: DeserializeOwned>(
     if found.is_empty() && named && selector.is_empty() {
         return Err(T::missing(client, key).await);
     }
-    if found.is_empty() && !key.namespace.is_empty() {
+    if found.is_empty() && T::PER_CLUSTER && !key.namespace.is_empty() {
         lookup::cluster(client, &key.namespace).await?;
     }
     Ok(found)
@@ -218,6 +244,25 @@ impl Listed for Detailed {
 
     async fn missing(client: &Client, key: &Key) -> Problem {
         lookup::no_work(client, key).await
+    }
+}
+
+impl Listed for Placement {
+    const RESOURCE: &Resource = <Self as muster_api::Kind>::RESOURCE;
+    const PLURAL: &str = "placements";
+    const HEADER: &[&str] = &["NAMESPACE", "NAME", "SATISFIED", "CLUSTERS", "AGE", "NOTE"];
+    const PER_CLUSTER: bool = false;
+
+    fn row(&self, now: Timestamp) -> Vec<String> {
+        placement::row(self, now)
+    }
+
+    fn details(found: &[Self]) -> String {
+        if let [one] = found { placement::groups(one) } else { String::new() }
+    }
+
+    async fn missing(_: &Client, key: &Key) -> Problem {
+        Problem::failed(format!("the hub has no placement {key}")).next("`muster get placements` lists them.")
     }
 }
 

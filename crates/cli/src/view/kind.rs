@@ -1,6 +1,7 @@
 //! The kinds that commands take by name, as `KIND NAME` or `KIND/NAME`.
 
 use muster_api::cluster_set::ManagedClusterSet;
+use muster_api::placement::Placement;
 use muster_api::{Kind as _, Resource};
 
 use super::{cluster, words, work};
@@ -9,13 +10,15 @@ use crate::problem::Problem;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Cluster,
+    Placement,
     Set,
     Work,
 }
 
 /// Each kind with its short names. Its API names, and plurals, are understood as well.
-const KINDS: [(Kind, &Resource, &[&str]); 3] = [
+const KINDS: [(Kind, &Resource, &[&str]); 4] = [
     (Kind::Cluster, cluster::RESOURCE, &["cluster", "mcl"]),
+    (Kind::Placement, Placement::RESOURCE, &["placement"]),
     (Kind::Set, ManagedClusterSet::RESOURCE, &["set", "clusterset", "mclset"]),
     (Kind::Work, work::RESOURCE, &["work", "mw"]),
 ];

@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod kind;
 pub mod lookup;
 pub mod object;
+pub mod placement;
 pub mod set;
 pub mod words;
 pub mod work;

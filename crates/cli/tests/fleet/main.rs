@@ -10,5 +10,6 @@ mod identity;
 mod joining;
 mod leaving;
 mod metrics;
+mod placement;
 mod sets;
 mod support;

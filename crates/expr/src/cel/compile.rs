@@ -6,7 +6,7 @@ use cel::IdedExpr;
 use cel::common::ast::{CallExpr, ComprehensionExpr, EntryExpr, Expr, LiteralValue, operators};
 
 use super::library::{self, Function};
-use super::meter::Meter;
+use super::meter::{Fault, Meter};
 use super::source::Source;
 use super::value::Val;
 use super::{Cel, CelError};
@@ -69,7 +69,7 @@ pub(super) fn compile(text: &str, variables: &[&str]) -> Result<Cel, CelError> {
     let source = Source::read(text)?;
     let tree = source.parse()?;
     let scope = variables.iter().map(|name| name.to_string()).collect();
-    let mut compiler = Compiler { source, scope, meter: Meter::default(), reads_scores: false };
+    let mut compiler = Compiler { source, scope, meter: Meter::for_patterns(), reads_scores: false };
     let root = compiler.node(&tree)?;
     Ok(Cel { root, variables: compiler.scope, reads_scores: compiler.reads_scores })
 }
@@ -196,8 +196,11 @@ impl Compiler<'_> {
             (short, arguments.get_mut(1))
             && let Val::Str(text) = argument
         {
-            let pattern = self.meter.pattern(text);
-            let pattern = pattern.map_err(|fault| self.source.error_at(short, true, fault.to_string()))?;
+            let pattern = self.meter.pattern(text).map_err(|fault| match fault {
+                Fault::Exhausted => "the regular expressions are too large together".into(),
+                Fault::Failed(message) => message,
+            });
+            let pattern = pattern.map_err(|message| self.source.error_at(short, true, message))?;
             *argument = Val::Pattern(Arc::new(pattern));
         }
         Ok(Node::Call(function, arguments))

@@ -37,6 +37,11 @@ impl Default for Meter {
 }
 
 impl Meter {
+    /// For a program's literal patterns. They stay in memory with it, so they get less: about 2 MiB.
+    pub fn for_patterns() -> Self {
+        Self { left: BUDGET / 6 }
+    }
+
     pub fn spend(&mut self, units: usize) -> Outcome<()> {
         self.left = self.left.checked_sub(units).ok_or(Fault::Exhausted)?;
         Ok(())

@@ -9,6 +9,7 @@ mod compile;
 mod eval;
 mod library;
 mod meter;
+mod reads;
 mod source;
 mod value;
 
@@ -81,6 +82,15 @@ impl Cel {
     pub fn test(&self, bindings: &Bindings) -> Result<bool, CelError> {
         let result = eval::evaluate(self, bindings, &mut Meter::default()).and_then(|value| value.truth());
         result.map_err(|fault| CelError { position: None, message: fault.to_string() })
+    }
+
+    /// The paths of keys under a variable that the result can depend on. An empty path is the whole variable.
+    pub fn reads(&self, variable: &str) -> Vec<Vec<String>> {
+        let mut paths = Vec::new();
+        if let Some(slot) = self.variables.iter().rposition(|name| name == variable) {
+            reads::collect(&self.root, slot, &mut paths);
+        }
+        paths
     }
 
     /// Whether the result can depend on [`Bindings::set_scores`].

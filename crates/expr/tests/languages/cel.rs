@@ -90,3 +90,14 @@ fn bindings_serve_many_programs_and_carry_scores() {
     assert!(test("managedCluster.scores('x') == []").unwrap_err().message.contains("no AddOnPlacementScore"));
     assert!(test("managedCluster.n").unwrap_err().message.starts_with("expected true or false"));
 }
+
+#[test]
+fn a_program_knows_which_fields_it_reads() {
+    for (source, paths) in [
+        ("o.a['b'].c == 1 && has(o.d.e)", json!([["a", "b", "c"], ["d", "e"]])),
+        ("o.a[o.?b.orValue('')].all(o, o.c)", json!([["a"], ["b"]])),
+        ("[o].map(p, p.a)", json!([[]])),
+    ] {
+        assert_eq!(json!(Cel::compile(source, &["o"]).unwrap().reads("o")), paths, "{source}");
+    }
+}

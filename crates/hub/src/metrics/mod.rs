@@ -63,6 +63,7 @@ async fn scrape(State(server): State<Arc<Server>>, headers: HeaderMap) -> Respon
     let hub_id =
         hub_id.inspect_err(|error| tracing::warn!("cannot read the hub's own ID for its metrics: {error}"));
     let mut registry = metrics::registry();
+    crate::placement::timings::register(&mut registry);
     server.census.register(&mut registry, hub_id.map_or("", String::as_str));
     ([(header::CONTENT_TYPE, metrics::CONTENT_TYPE)], metrics::render(&registry)).into_response()
 }

@@ -58,6 +58,9 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
             }
             (clusters, _) => work::delete(&[Wanted { name, parcel: None }], &clusters, &args, global).await,
         },
+        Kind::Placement => {
+            Err(Problem::usage("muster does not delete placements").next("Use `kubectl delete placement`."))
+        }
         Kind::Set => {
             Err(Problem::usage("muster does not delete sets").next("Use `kubectl delete managedclusterset`."))
         }
