@@ -158,6 +158,10 @@ pub mod replica_set {
     pub const PROGRESSING: &str = "Progressing";
     /// Present while the template is one that the hub went back to by itself.
     pub const ROLLED_BACK: &str = "RolledBack";
+    /// Present, and False, while groups wait for approval. Its message lists them.
+    pub const APPROVED: &str = "Approved";
+    /// Its message names the last revision that completed.
+    pub const COMPLETED: &str = "RevisionCompleted";
 }
 
 /// Condition types of a Placement.

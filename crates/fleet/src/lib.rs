@@ -7,6 +7,7 @@ pub mod admission;
 pub mod apply;
 pub mod placement;
 pub mod registration;
+pub mod rollout;
 pub mod sets;
 pub mod variation;
 pub mod work;

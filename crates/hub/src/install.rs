@@ -10,6 +10,7 @@ use muster_runtime::apply::{self, InstallError, Installed};
 use serde_json::{Value, json};
 
 const CLUSTERS: &str = muster_api::cluster::GROUP;
+const WORKS: &str = muster_api::work::GROUP;
 const CERTIFICATES: &str = "certificates.k8s.io";
 const INVENTORY: &str = "multicluster.x-k8s.io";
 const MAINTAIN: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
@@ -50,6 +51,9 @@ fn objects() -> Vec<Value> {
     objects.push(role(&Key::global(place::METRICS_ROLE), json!({"rules": [scrape]})));
     // Admission binds it, once that is safe.
     objects.push(role(&Key::global(place::BOOTSTRAP_ROLE), json!({"rules": bootstrap_rules()})));
+    // The owner of a namespace binds it, to have Secrets delivered from there.
+    let read_secrets = [rule("", &["secrets"], &["get", "list", "watch"])];
+    objects.push(role(&Key::global(crate::rollouts::SECRET_READER), json!({"rules": read_secrets})));
     objects.push(manifest("v1", "ConfigMap", &trust_bundle(), json!({})));
     objects.extend(
         [
@@ -85,7 +89,10 @@ fn hub_rules() -> Vec<Value> {
         rule(INVENTORY, &["clusterprofiles"], MAINTAIN),
         rule(INVENTORY, &["clusterprofiles/status"], &["patch"]),
         rule("register.open-cluster-management.io", &["managedclusters/accept"], &["update"]),
-        rule(muster_api::work::GROUP, &["manifestworks"], &["delete"]),
+        rule(WORKS, &["manifestworks"], &["create", "delete", "execute-as"]),
+        rule(WORKS, &["manifestworkreplicasets"], &["get", "list", "watch", "update", "patch"]),
+        rule(WORKS, &["manifestworkreplicasets/status"], &["patch"]),
+        rule("apps", &["controllerrevisions"], &["get", "list", "watch", "create", "update", "delete"]),
         rule(muster_api::addon::GROUP, &["managedclusteraddons"], &["patch", "delete"]),
         rule("", &["namespaces", "serviceaccounts"], MAINTAIN),
         rule("", &["pods"], &["list"]),

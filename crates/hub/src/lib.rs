@@ -9,6 +9,7 @@ mod clusters;
 pub mod install;
 pub mod metrics;
 mod placement;
+mod rollouts;
 mod sets;
 mod trust;
 
@@ -67,9 +68,11 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
     let membership = Queue::new("cluster");
     let grouping = sets::Waker::new();
     let placing = placement::Waker::new();
+    let rolling = rollouts::Waker::new();
     let clusters = Cache::<ManagedCluster>::new(client, Scope::all(ManagedCluster::RESOURCE)).on_change({
         let (membership, grouping, placing) = (membership.clone(), grouping.clone(), placing.clone());
         let census = options.census.clone();
+        let rolling = rolling.clone();
         move |change| {
             if change.new.is_none() {
                 census.forget(&change.key.name);
@@ -77,6 +80,7 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
             clusters::wake(&membership, &change);
             grouping.cluster(&change);
             placing.cluster(&change);
+            rolling.cluster(&change);
         }
     });
     let clusters = Arc::new(clusters);
@@ -97,13 +101,19 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
             }
         });
     let placements = Cache::<Placement>::new(client, Scope::all(Placement::RESOURCE)).on_change({
-        let placing = placing.clone();
-        move |change| placing.placement(&change)
+        let (placing, rolling) = (placing.clone(), rolling.clone());
+        move |change| {
+            placing.placement(&change);
+            rolling.placement(&change);
+        }
     });
     let decisions =
         Cache::new(client, Scope::all(PlacementDecision::RESOURCE)).index_by(placement::owner).on_change({
-            let placing = placing.clone();
-            move |change| placing.decision(&change)
+            let (placing, rolling) = (placing.clone(), rolling.clone());
+            move |change| {
+                placing.decision(&change);
+                rolling.decision(&change);
+            }
         });
     let scores = Cache::new(client, Scope::all(AddOnPlacementScore::RESOURCE)).on_change({
         let placing = placing.clone();
@@ -132,6 +142,15 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
                 scores: &scores
             }
             .run(health, stop),
+            Box::pin(
+                rollouts::Rollouts {
+                    waker: &rolling,
+                    clusters: &clusters,
+                    placements: &placements,
+                    decisions: &decisions
+                }
+                .run(client, health, stop)
+            ),
         );
     };
     let controllers = placements.during(decisions.during(scores.during(Box::pin(controllers))));

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use muster_api::cluster_set::ManagedClusterSet;
 use muster_api::names::work::{APPLIED, AVAILABLE};
 use muster_api::placement::Placement;
+use muster_api::replica_set::ManifestWorkReplicaSet;
 use muster_api::{Key, Resource, Truth};
 use muster_runtime::{Client, Scope};
 use serde::Deserialize;
@@ -19,9 +20,9 @@ use crate::view::cluster::{self, Cluster};
 use crate::view::kind::{self, Kind};
 use crate::view::words::age;
 use crate::view::work::{self, Detailed};
-use crate::view::{lookup, object, placement, set};
+use crate::view::{lookup, object, placement, rollout, set};
 
-/// List clusters, sets, placements or works, or show one
+/// List clusters, sets, placements, rollouts or works, or show one
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   muster get clusters -l region=eu
@@ -29,7 +30,7 @@ use crate::view::{lookup, object, placement, set};
   muster get works
   muster get work hello --cluster cluster1")]
 pub struct Args {
-    /// `clusters`, `sets`, `placements` or `works`, or KIND/NAME
+    /// `clusters`, `sets`, `placements`, `rollouts` or `works`, or KIND/NAME
     kind: String,
     /// Show only this one, in more detail
     name: Option<String>,
@@ -73,13 +74,15 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let selector = args.selector.as_deref().unwrap_or_default();
     let within = Key::new(cluster, name.unwrap_or_default());
     match kind {
-        Kind::Placement if args.cluster.is_some() => {
-            Err(Problem::usage("placements do not belong to a cluster").next("Name their namespace with -n."))
+        Kind::Placement | Kind::Rollout if args.cluster.is_some() => {
+            Err(Problem::usage("placements and rollouts do not belong to a cluster")
+                .next("Name their namespace with -n."))
         }
         Kind::Placement if args.explain && name.is_some() => explain(&within, global).await,
         _ if args.explain => Err(Problem::usage("--explain needs one placement")
             .next("Write `muster get placement NAME --explain`.")),
         Kind::Placement => show::<Placement>(&within, selector, global).await,
+        Kind::Rollout => show::<ManifestWorkReplicaSet>(&within, selector, global).await,
         Kind::Cluster => {
             let key = Key::global(name.or(args.cluster.as_deref()).unwrap_or_default());
             show::<Cluster>(&key, selector, global).await
@@ -263,6 +266,25 @@ impl Listed for Placement {
 
     async fn missing(_: &Client, key: &Key) -> Problem {
         Problem::failed(format!("the hub has no placement {key}")).next("`muster get placements` lists them.")
+    }
+}
+
+impl Listed for ManifestWorkReplicaSet {
+    const RESOURCE: &Resource = rollout::RESOURCE;
+    const PLURAL: &str = "rollouts";
+    const HEADER: &[&str] = &["NAMESPACE", "NAME", "REVISION", "UPDATED", "STATE", "AGE", "NOTE"];
+    const PER_CLUSTER: bool = false;
+
+    fn row(&self, now: Timestamp) -> Vec<String> {
+        rollout::row(self, now)
+    }
+
+    fn details(_: &[Self]) -> String {
+        String::new()
+    }
+
+    async fn missing(_: &Client, key: &Key) -> Problem {
+        rollout::missing(key)
     }
 }
 

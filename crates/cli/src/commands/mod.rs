@@ -11,5 +11,6 @@ pub mod get;
 pub mod hub;
 pub mod init;
 pub mod join;
+pub mod rollout;
 pub mod status;
 pub mod token;

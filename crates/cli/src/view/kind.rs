@@ -4,21 +4,23 @@ use muster_api::cluster_set::ManagedClusterSet;
 use muster_api::placement::Placement;
 use muster_api::{Kind as _, Resource};
 
-use super::{cluster, words, work};
+use super::{cluster, rollout, words, work};
 use crate::problem::Problem;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
     Cluster,
     Placement,
+    Rollout,
     Set,
     Work,
 }
 
 /// Each kind with its short names. Its API names, and plurals, are understood as well.
-const KINDS: [(Kind, &Resource, &[&str]); 4] = [
+const KINDS: [(Kind, &Resource, &[&str]); 5] = [
     (Kind::Cluster, cluster::RESOURCE, &["cluster", "mcl"]),
     (Kind::Placement, Placement::RESOURCE, &["placement"]),
+    (Kind::Rollout, rollout::RESOURCE, &["rollout", "mwr"]),
     (Kind::Set, ManagedClusterSet::RESOURCE, &["set", "clusterset", "mclset"]),
     (Kind::Work, work::RESOURCE, &["work", "mw"]),
 ];

@@ -7,6 +7,7 @@ pub mod kind;
 pub mod lookup;
 pub mod object;
 pub mod placement;
+pub mod rollout;
 pub mod set;
 pub mod words;
 pub mod work;

@@ -11,5 +11,6 @@ mod joining;
 mod leaving;
 mod metrics;
 mod placement;
+mod rollouts;
 mod sets;
 mod support;

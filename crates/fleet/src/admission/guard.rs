@@ -4,7 +4,7 @@
 //! not the defaulting webhook has run. Status writes need no rule: the API server drops whatever they
 //! say about metadata and spec.
 
-use muster_api::names::annotation::{AGENT_KEY, AUTH, AUTO_ACCEPTED};
+use muster_api::names::annotation::{AGENT_KEY, AUTH, AUTO_ACCEPTED, VARIATIONS};
 use muster_api::names::label::CLUSTER_SET;
 use muster_api::names::place;
 use serde_json::{Value, json};
@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::labels::AllowList;
 use super::{Write, items, text};
 use crate::registration::approval::bootstrap_user;
+use crate::rollout::revision::source;
 
 pub(super) const HUB_ANNOTATIONS: [&str; 2] = ["open-cluster-management.io/retain-namespace", AUTO_ACCEPTED];
 pub(super) const HUB_ANNOTATION_PREFIXES: [&str; 2] = ["import.open-cluster-management.io/", "muster.dev/"];
@@ -32,6 +33,11 @@ pub(super) const OWN_LABEL: &str = "a cluster cannot set or change its own label
     can set it, or see whether `muster init --allow-label` may allow it";
 pub(super) const FIXED_KEY: &str = "annotation muster.dev/agent-key cannot be changed or removed: to use another \
     key, run `muster detach {}` and join again";
+
+/// A policy can afford only so many access checks.
+pub(super) const SOURCE_LIMIT: usize = 10;
+pub(super) const TOO_MANY_SOURCES: &str =
+    "at most {} manifests may have muster.dev/secret-from: put the others in another replica set";
 
 /// A right that RBAC grants on a name, for something that is not a request of its own.
 #[derive(Debug, PartialEq)]
@@ -66,10 +72,14 @@ pub(super) const EXECUTE: &Right = &Right {
     deed: "have a work executed as {}",
 };
 
+pub(super) const DELIVER: &Right =
+    &Right { verb: "get", group: "", resource: "secrets", subresource: "", deed: "have Secret {} delivered" };
+
 impl Right {
     pub(super) fn message(&self) -> String {
         let Self { verb, group, resource, subresource, deed } = self;
         let slash = if subresource.is_empty() { "" } else { "/" };
+        let group = if group.is_empty() { "core" } else { group };
         format!(
             "you may not {deed}: ask the hub's administrator for `{verb}` on {resource}{slash}{subresource} \
              of that name, in API group {group}"
@@ -129,6 +139,18 @@ pub fn judge<'a>(write: &'a Write, allowed: &AllowList) -> Result<Vec<Need<'a>>,
         "ManifestWork" => {
             if let Some(name) = executor(new).filter(|name| Some(name) != executor(old).as_ref()) {
                 needs.push(Need { right: EXECUTE, namespace: text(&new["metadata"]["namespace"]), name });
+            }
+        }
+        "ManifestWorkReplicaSet" => {
+            let variations = |set: &'a Value| &set["metadata"]["annotations"][VARIATIONS];
+            if new["spec"] != old["spec"] || variations(new) != variations(old) {
+                let manifests = items(&new["spec"]["manifestWorkTemplate"]["workload"]["manifests"]);
+                let namespace = text(&new["metadata"]["namespace"]);
+                let sources = manifests.iter().filter_map(source);
+                needs.extend(sources.map(|name| Need { right: DELIVER, namespace, name: name.into() }));
+            }
+            if needs.len() > SOURCE_LIMIT {
+                return Err(TOO_MANY_SOURCES.replace("{}", &SOURCE_LIMIT.to_string()));
             }
         }
         other => return Err(format!("there are no rules for the kind {other:?}")),

@@ -5,9 +5,10 @@
 
 use muster_api::cluster::ManagedCluster;
 use muster_api::cluster_set::ManagedClusterSetBinding;
-use muster_api::names::annotation::{AGENT_KEY, AUTH};
+use muster_api::names::annotation::{AGENT_KEY, AUTH, SECRET_FROM, VARIATIONS};
 use muster_api::names::label::{CLUSTER_SET, MANAGED_BY};
 use muster_api::names::place::{BOOTSTRAP_GROUP, CLUSTER_ACCOUNT, DEFAULT_SET};
+use muster_api::replica_set::ManifestWorkReplicaSet;
 use muster_api::work::ManifestWork;
 use muster_api::{Kind, Resource};
 use serde_json::{Value, json};
@@ -23,7 +24,7 @@ type Variables = Vec<(String, String)>;
 
 /// Each policy and its binding. Those for clusters come last, so once they are in force, all are.
 pub fn objects(allowed: &AllowList) -> Vec<Value> {
-    [works(), bindings(), clusters(allowed)].concat()
+    [works(), replica_sets(), bindings(), clusters(allowed)].concat()
 }
 
 fn works() -> [Value; 2] {
@@ -35,6 +36,34 @@ fn works() -> [Value; 2] {
     let when = "variables.newExecutor != '' && variables.newExecutor != variables.oldExecutor";
     let rule = needs(when, EXECUTE, "variables.newExecutor", ".namespace(request.namespace)");
     policy(ManifestWork::RESOURCE, variables, vec![rule])
+}
+
+fn replica_sets() -> [Value; 2] {
+    let mut variables = [
+        both("Spec", |root| field(root, "spec", "{}")),
+        both("Variations", |root| {
+            let all = format!("{root}.metadata.annotations");
+            let present = has(root, "metadata.annotations");
+            format!("{present} && '{VARIATIONS}' in {all} ? [{all}['{VARIATIONS}']] : []")
+        }),
+    ]
+    .concat();
+    let manifests = field("object", "spec.manifestWorkTemplate.workload.manifests", "[]");
+    let sources = format!(
+        "variables.newSpec == variables.oldSpec && variables.newVariations == variables.oldVariations ? [] : \
+         ({manifests}).map(m, dyn(m)).filter(m, {} && '{SECRET_FROM}' in m.metadata.annotations)\
+         .map(m, string(m.metadata.annotations['{SECRET_FROM}']))",
+        has("m", "metadata.annotations")
+    );
+    variables.push(("sources".into(), sources));
+    let too_many = format!("size(variables.sources) > {SOURCE_LIMIT}");
+    // One expression can afford two access checks, so each source has its own.
+    let checks = (0..SOURCE_LIMIT).map(|i| {
+        let (when, name) = (format!("size(variables.sources) > {i}"), format!("variables.sources[{i}]"));
+        needs(&when, DELIVER, &name, ".namespace(request.namespace)")
+    });
+    let rules = [refuse(&too_many, TOO_MANY_SOURCES, &SOURCE_LIMIT.to_string())].into_iter().chain(checks);
+    policy(ManifestWorkReplicaSet::RESOURCE, variables, rules.collect())
 }
 
 fn bindings() -> [Value; 2] {

@@ -8,6 +8,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_api::builtin::{LEASE, MUTATING_WEBHOOKS, VALIDATING_WEBHOOKS};
 use muster_api::cluster::ManagedCluster;
 use muster_api::cluster_set::ManagedClusterSetBinding;
+use muster_api::replica_set::ManifestWorkReplicaSet;
 use muster_api::work::ManifestWork;
 use muster_api::{Kind, Resource};
 use serde_json::{Value, json};
@@ -101,7 +102,7 @@ impl Hook {
             Self::BindingShape => (vec![binding], false),
             Self::WorkShape => (vec![work], false),
             Self::Guard if enforcer == Enforcer::Policies => return Value::Null,
-            Self::Guard => (vec![cluster, binding, work], true),
+            Self::Guard => (vec![cluster, binding, work, ManifestWorkReplicaSet::RESOURCE], true),
             Self::Probe => (vec![LEASE], true),
         };
         let mut webhook = json!({

@@ -61,6 +61,8 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         Kind::Placement => {
             Err(Problem::usage("muster does not delete placements").next("Use `kubectl delete placement`."))
         }
+        Kind::Rollout => Err(Problem::usage("this command does not delete rollouts")
+            .next("Use `kubectl delete manifestworkreplicaset NAME -n NAMESPACE`.")),
         Kind::Set => {
             Err(Problem::usage("muster does not delete sets").next("Use `kubectl delete managedclusterset`."))
         }

@@ -2,19 +2,21 @@
 
 use muster_api::Key;
 use muster_api::builtin::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING};
-use muster_api::names::annotation::{AGENT_KEY, AUTH, AUTO_ACCEPTED, FORCE_DETACH};
+use muster_api::names::annotation::{AGENT_KEY, AUTH, AUTO_ACCEPTED, FORCE_DETACH, SECRET_FROM, VARIATIONS};
 use muster_api::names::label::CLUSTER_SET;
 use muster_api::names::place::{BOOTSTRAP_GROUP, BOOTSTRAP_ROLE};
+use muster_api::replica_set::ManifestWorkReplicaSet;
 use muster_fleet::registration::approval::bootstrap_user;
 use muster_fleet::registration::grants::{rule, rule_for};
 use muster_runtime::account::{grant, group};
 
 use super::*;
 
-/// May write the three kinds, and nothing more.
+/// May write the guarded kinds, and nothing more.
 const WRITERS: &str = "test-writers";
-/// May also accept, use the sets `default`, `a` and `b`, and have works executed as `shop/deployer`.
+/// May also accept, use the sets `default`, `a` and `b`, have works executed as `shop/deployer`, and read Secret `db`.
 const ENTITLED: &str = "test-entitled";
+const ROLLOUT: &Resource = ManifestWorkReplicaSet::RESOURCE;
 const KEYED: &str = "keyed";
 const BARE: &str = "bare";
 
@@ -33,15 +35,24 @@ fn executed(account: &str) -> Value {
     work
 }
 
+fn sourced(sources: &[&str]) -> Value {
+    let secrets = sources.iter().map(|source| {
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "s", "annotations": {SECRET_FROM: source}}})
+    });
+    let manifests: Vec<_> = [config_map("a/b", json!({}))].into_iter().chain(secrets).collect();
+    json!({"spec": {"manifestWorkTemplate": work(&manifests)["spec"], "placementRefs": [{"name": "p"}]}})
+}
+
 async fn prepare(hub: &Api) {
     let clusters = &*CLUSTER.group;
     let writing = [
         rule(clusters, &["managedclusters", "managedclustersetbindings"], &["create", "patch"]),
-        rule(&WORK.group, &["manifestworks"], &["create", "patch"]),
+        rule(&WORK.group, &["manifestworks", "manifestworkreplicasets"], &["create", "patch"]),
     ];
     let sets = ["managedclustersets/join", "managedclustersets/bind"];
     let mut entitled = ["default", "a", "b"].map(|set| rule_for(set, clusters, &sets, &["create"])).to_vec();
     entitled.extend([
+        rule_for("db", "", &["secrets"], &["get"]),
         rule("register.open-cluster-management.io", &["managedclusters/accept"], &["update"]),
         rule_for("system:serviceaccount:shop:deployer", &WORK.group, &["manifestworks"], &["execute-as"]),
     ]);
@@ -57,7 +68,10 @@ async fn prepare(hub: &Api) {
     let spec = json!({"taints": [{"key": "k", "effect": "NoSelect"}]});
     let mut in_default = executed("root");
     in_default["metadata"]["namespace"] = "default".into();
+    let mut rollout = sourced(&["db"]);
+    rollout["metadata"]["namespace"] = "default".into();
     for object in [
+        object(ROLLOUT, "sourced", rollout),
         object(CLUSTER, KEYED, json!({"metadata": metadata, "spec": spec})),
         object(CLUSTER, BARE, json!({"metadata": {"labels": {CLUSTER_SET: "secret"}}, "spec": {}})),
         object(WORK, "executed", in_default),
@@ -75,6 +89,7 @@ fn table() -> Vec<(Request, &'static str)> {
     let change = |name: &str, patch: Value| Request::merge(CLUSTER, &Key::global(name), &patch).dry_run();
     let bind = |set: &str| creation(BINDING, set, json!({"spec": {"clusterSet": set}}));
     let rework = |patch: Value| Request::merge(WORK, &Key::new("default", "executed"), &patch).dry_run();
+    let reroll = |patch: Value| Request::merge(ROLLOUT, &Key::new("default", "sourced"), &patch).dry_run();
     let accepted = || json!({"spec": {"hubAcceptsClient": true}});
     let into = |set: &str| labels(json!({CLUSTER_SET: set}));
 
@@ -98,6 +113,12 @@ fn table() -> Vec<(Request, &'static str)> {
             (creation(WORK, "w", executed("deployer")), "executed as system:serviceaccount:shop:deployer"),
             (rework(labels(json!({"a": "b"}))), ""),
             (rework(executed("deployer")), "execute-as"),
+            (creation(ROLLOUT, "r", sourced(&[])), ""),
+            (creation(ROLLOUT, "r", sourced(&["db"])), "may not have Secret db delivered"),
+            (reroll(labels(json!({"a": "b"}))), ""),
+            (reroll(sourced(&[])), ""),
+            (reroll(json!({"spec": {"placementRefs": [{"name": "mine"}]}})), "Secret db"),
+            (reroll(annotations(json!({VARIATIONS: "{}"}))), "Secret db"),
         ],
     );
     add(
@@ -118,6 +139,10 @@ fn table() -> Vec<(Request, &'static str)> {
             (bind("secret"), "may not bind set secret"),
             (creation(WORK, "w", executed("deployer")), ""),
             (creation(WORK, "w", executed("root")), "shop:root"),
+            (creation(ROLLOUT, "r", sourced(&["db"; 10])), ""),
+            (creation(ROLLOUT, "r", sourced(&["db"; 11])), "at most 10 manifests"),
+            (creation(ROLLOUT, "r", sourced(&["db", "db", "other"])), "Secret other"),
+            (reroll(annotations(json!({VARIATIONS: "{}"}))), ""),
         ],
     );
 
@@ -216,6 +241,8 @@ async fn policies_hold_with_the_hub_down_and_up() {
     check_allow_list(&rig).await;
 
     rig.hub.delete(muster_api::builtin::CONFIG_MAP, "open-cluster-management-hub/muster-admission").await;
+    rig.hub.delete(ROLLOUT, "default/sourced").await;
+    rig.hub.until_gone(ROLLOUT, "default/sourced").await;
     for name in [WRITERS, ENTITLED] {
         rig.hub.delete(CLUSTER_ROLE_BINDING, name).await;
         rig.hub.delete(CLUSTER_ROLE, name).await;
