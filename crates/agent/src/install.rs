@@ -127,6 +127,9 @@ fn reporting_rules() -> Vec<Value> {
 
 fn delivery_rules() -> Vec<Value> {
     vec![
+        // To check what a work's executor may do.
+        rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
+        rule("", &["serviceaccounts"], &["impersonate"]),
         rule("", &["namespaces", "resourcequotas", "limitranges"], MANAGE),
         rule("apiextensions.k8s.io", &["customresourcedefinitions"], MANAGE),
         rule(RBAC, &["clusterroles", "roles", "clusterrolebindings", "rolebindings"], MANAGE),

@@ -25,6 +25,8 @@ use tokio_util::sync::CancellationToken;
 #[derive(Clone, Debug)]
 pub struct Options {
     pub lease_duration: Duration,
+    /// How long what a vanished work applied is kept.
+    pub eviction_grace: Duration,
     /// Overrides the name in the settings.
     pub cluster_name: Option<String>,
     /// Overrides the stored ID.

@@ -9,12 +9,12 @@ use muster_api::cluster::ManagedCluster;
 use muster_api::data::{ConfigMap, Secret};
 use muster_api::names::cluster::ACCEPTED;
 use muster_api::names::place;
-use muster_api::{Key, Kind, Truth};
+use muster_api::{Condition, Key, Kind, Truth};
 use muster_fleet::work::record::Author;
 use muster_runtime::health::Health;
 use muster_runtime::kubeconfig::Access;
 use muster_runtime::{Cache, Client, Scope, jitter};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
@@ -33,6 +33,16 @@ pub struct Link<'a> {
     pub settings: &'a Settings,
     pub author: &'a Author,
     pub health: &'a Health,
+    pub notices: &'a Notices,
+}
+
+/// What passes between the works and the cluster's status.
+#[derive(Default)]
+pub struct Notices {
+    /// The evictions that are held, once that is known.
+    pub held: watch::Sender<Option<Option<Condition>>>,
+    /// The ID that the hub's administrator has released.
+    pub released: watch::Sender<Option<String>>,
 }
 
 struct Agent<'a> {
@@ -158,12 +168,13 @@ impl Agent<'_> {
             settings: enrolment.settings,
             author: &author,
             health: self.health,
+            notices: &Notices::default(),
         };
         let presence = Presence::new(link, self.description, &keeper, contact);
         tokio::select! {
             () = Box::pin(keeper.run()) => {}
             () = Box::pin(presence.run()) => {}
-            () = Box::pin(work::run(link, self.stop)) => {}
+            () = Box::pin(work::run(link, self.options.eviction_grace, self.stop)) => {}
         }
         Ok(())
     }

@@ -118,7 +118,11 @@ impl Conditions {
     }
 
     pub fn remove(&mut self, type_: &str) {
-        self.0.retain(|c| c.type_ != type_);
+        self.retain(|c| c.type_ != type_);
+    }
+
+    pub fn retain(&mut self, keep: impl FnMut(&Condition) -> bool) {
+        self.0.retain(keep);
     }
 }
 

@@ -1,3 +1,4 @@
-//! Readers for what people hand to muster.
+//! Readers for what people hand to muster, and judgements of what is found on clusters.
 
+pub mod health;
 pub mod input;

@@ -11,11 +11,14 @@ use jiff::Timestamp;
 use muster_api::builtin::LEASE;
 use muster_api::cluster::ManagedCluster;
 use muster_api::lease::micro_time;
-use muster_api::names::cluster::{ACCEPTED, AVAILABLE, CLOCK_SYNCED};
-use muster_api::{Key, Kind, Truth};
+use muster_api::names::annotation::{AGENT_KEY, RELEASE_EVICTION};
+use muster_api::names::cluster::{ACCEPTED, AVAILABLE, CLOCK_SYNCED, EVICTION_HELD};
+use muster_api::{Condition, Key, Kind, Truth};
 use muster_fleet::registration::grants::Part;
 use muster_fleet::registration::liveness::period;
 use muster_fleet::registration::report::{Report, status_patch};
+use muster_fleet::work::features;
+use muster_runtime::seal::PrivateKey;
 use muster_runtime::{Cache, Queue, Request, Result, Scope, jitter};
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
@@ -23,6 +26,7 @@ use tokio_util::sync::CancellationToken;
 pub use self::description::Description;
 use self::namespaces::Namespaces;
 use crate::identity::Keeper;
+use crate::install::agent_key;
 use crate::session::{Contact, Link, is_denied};
 use crate::wait_for;
 
@@ -98,8 +102,9 @@ impl<'a> Presence<'a> {
                     .await;
             };
         let relay = async {
+            let mut held = self.link.notices.held.subscribe();
             loop {
-                tokio::select! { () = self.description.news() => {}, () = self.keeper.news.notified() => {} }
+                tokio::select! { () = self.description.news() => {}, () = self.keeper.news.notified() => {}, _ = held.changed() => {} }
                 self.queue.add(STATUS);
             }
         };
@@ -186,11 +191,16 @@ impl<'a> Presence<'a> {
         let Some(cluster) = self.accepted()?.filter(|_| self.last_beat.get().is_some()) else {
             return Ok(None);
         };
+        let released = cluster.metadata.annotation(RELEASE_EVICTION).map(str::to_owned);
+        self.link
+            .notices
+            .released
+            .send_if_modified(|old| std::mem::replace(old, released.clone()) != released);
         let namespaces = self.namespaces.reconcile(&cluster).await;
         let retry = namespaces.values().any(Option::is_some).then_some(Duration::from_secs(10));
         let report = Report {
             heard: self.heard.get(),
-            conditions: [self.keeper.conditions(), vec![muster_fleet::work::features::advertised()]].concat(),
+            conditions: self.conditions(&cluster),
             namespaces,
             ..self.description.report(self.link.settings)
         };
@@ -209,6 +219,30 @@ impl<'a> Presence<'a> {
         if report.heard {
             self.heard.set(false);
         }
+        if cluster.metadata.annotation(AGENT_KEY).is_none() {
+            self.register_key(&cluster.metadata.key()).await?;
+        }
         Ok(retry)
+    }
+
+    fn conditions(&self, cluster: &ManagedCluster) -> Vec<Condition> {
+        let mut conditions = self.keeper.conditions();
+        conditions.push(features::advertised());
+        let was_held = cluster.status.conditions.get(EVICTION_HELD).is_some();
+        let over =
+            || was_held.then(|| Condition::new(EVICTION_HELD, false, "NothingHeld", "No eviction is held"));
+        conditions.extend(self.link.notices.held.borrow().clone().and_then(|held| held.or_else(over)));
+        conditions
+    }
+
+    /// For a ManagedCluster that someone else made, such as the agent that this one took over from.
+    async fn register_key(&self, place: &Key) -> Result<()> {
+        let key = agent_key(self.link.cluster, PrivateKey::generate()).await?;
+        let mut cluster: Value = self.link.hub.ask(&Request::get(ManagedCluster::RESOURCE, place)).await?;
+        if cluster["metadata"]["annotations"].get(AGENT_KEY).is_none() {
+            cluster["metadata"]["annotations"][AGENT_KEY] = key.public().text().into();
+            self.own.write(&Request::replace(ManagedCluster::RESOURCE, place, &cluster)).await?;
+        }
+        Ok(())
     }
 }

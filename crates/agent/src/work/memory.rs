@@ -1,12 +1,14 @@
 //! What the agent remembers of a work between rounds. Losing it costs a few requests, nothing more.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::{Duration, Instant};
 
 use muster_api::work::ManifestWork;
 use muster_fleet::apply::Memo;
-use muster_runtime::Backoff;
 use muster_runtime::apply::{Failure, Place};
+use muster_runtime::{Backoff, Result};
+
+use super::item::Item;
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60));
 
@@ -14,6 +16,12 @@ pub struct Memory {
     /// The work's UID and generation that the failures belong to.
     revision: (String, i64),
     pub memos: HashMap<Place, Memo>,
+    /// Whether each object that was just taken on existed before, until the status says so.
+    pub adopted: HashMap<Place, bool>,
+    /// What each object's latest repair put right, and whether the status has said so.
+    pub repairs: HashMap<Place, (String, bool)>,
+    /// When the executor's rights were checked, and what it lacked.
+    pub clearances: HashMap<Place, (Instant, Option<String>)>,
     /// By ordinal. A failed manifest is not tried again before its time, whatever else wakes the work.
     pub failures: BTreeMap<usize, Failure>,
     retry_at: Option<Instant>,
@@ -24,8 +32,19 @@ pub struct Memory {
 
 impl Default for Memory {
     fn default() -> Self {
-        let (revision, memos, failures, retry_at, defining_until) = Default::default();
-        Self { revision, memos, failures, retry_at, backoff: RETRY, defining_until }
+        let (revision, memos, adopted, repairs, clearances, failures, retry_at, defining_until) =
+            Default::default();
+        Self {
+            revision,
+            memos,
+            adopted,
+            repairs,
+            clearances,
+            failures,
+            retry_at,
+            backoff: RETRY,
+            defining_until,
+        }
     }
 }
 
@@ -36,11 +55,37 @@ impl Memory {
         let changed = std::mem::replace(&mut self.revision, revision) != self.revision || arrived;
         if changed {
             self.backoff.reset();
+            self.clearances.clear();
         }
         if changed || self.retry_at.is_some_and(|at| at <= Instant::now()) {
             self.failures.clear();
             self.retry_at = None;
         }
+    }
+
+    /// Keeps a manifest's failure. One that says nothing about the manifest ends the round instead.
+    pub fn attempt<T>(&mut self, item: &mut Item, outcome: Result<T, Failure>) -> Result<Option<T>> {
+        match outcome {
+            Ok(done) => Ok(Some(done)),
+            Err(Failure::Passing(error)) => Err(error),
+            Err(failure) => {
+                item.fail(&failure);
+                self.failures.insert(item.ordinal(), failure);
+                Ok(None)
+            }
+        }
+    }
+
+    pub fn keep_only(&mut self, places: &[Place]) {
+        let places: HashSet<_> = places.iter().collect();
+        self.memos.retain(|place, _| places.contains(place));
+        self.repairs.retain(|place, _| places.contains(place));
+    }
+
+    /// The status has been written.
+    pub fn reported(&mut self) {
+        self.adopted = HashMap::new();
+        self.repairs.values_mut().for_each(|(_, said)| *said = true);
     }
 
     /// When to try again, if anything went wrong.

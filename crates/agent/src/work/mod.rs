@@ -1,12 +1,17 @@
 //! The work controller: one queue of work names, woken by the hub's works, by their records on this
 //! cluster, by the objects that they applied, and by the arrival of what they lacked.
 
+mod assess;
 mod deliver;
+mod evict;
+mod item;
 mod memory;
+mod object;
+mod sharing;
 mod withdraw;
 
 use std::cell::RefCell;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,13 +21,17 @@ use muster_api::{Key, Kind};
 use muster_fleet::apply::Known;
 use muster_fleet::work::inventory::holdings;
 use muster_fleet::work::record::Author;
-use muster_runtime::apply::{Arrivals, Engine, Place, Tracker};
-use muster_runtime::{Cache, Change, Queue, Request, Result, Scope};
+use muster_fleet::work::status::reported_applied;
+use muster_runtime::apply::{Arrivals, Engine, Place, Schemas, Tracker};
+use muster_runtime::seal::PrivateKey;
+use muster_runtime::{Cache, Change, Client, Queue, Request, Result, Scope};
 use parking_lot::Mutex;
 use serde_json::json;
+use tokio::sync::{Notify, OnceCell};
 use tokio_util::sync::CancellationToken;
 
 use self::memory::Memory;
+use self::sharing::Claims;
 use crate::session::Link;
 
 const WORKERS: usize = 12;
@@ -30,70 +39,40 @@ const WORKERS: usize = 12;
 const POLL: Duration = Duration::from_secs(30);
 
 struct Works<'a> {
+    cluster: &'a Client,
     /// The cluster's namespace on the hub.
     namespace: &'a str,
     author: &'a Author,
+    queue: Queue<String>,
     works: Cache<ManifestWork>,
     records: Cache<AppliedManifestWork>,
     engine: Engine,
+    schemas: Schemas,
     tracker: Tracker,
     arrivals: Arrivals,
+    /// Read when the first sealed value needs it.
+    key: OnceCell<PrivateKey>,
+    claims: RefCell<Claims>,
+    /// Works that wait for the health of others.
+    waiting: Arc<Mutex<HashSet<String>>>,
     /// Works that were deleted in spite of our finalizer, as they were last. An API server lets that happen
     /// when the finalizer is added while it is carrying out the deletion.
     slipped: Arc<Mutex<HashMap<String, Arc<ManifestWork>>>>,
+    /// A work or a record has come or gone, or someone else has changed a record.
+    membership: Arc<Notify>,
     memories: RefCell<HashMap<String, Memory>>,
 }
 
-pub async fn run(Link { cluster, hub, settings, author, health }: Link<'_>, stop: &CancellationToken) {
-    let queue = Queue::<String>::new("work");
-    let waker = || {
-        let queue = queue.clone();
-        move |name: &str| queue.add(name.into())
-    };
-    let slipped = Arc::<Mutex<HashMap<_, _>>>::default();
-    let works =
-        Cache::new(hub, Scope::all(ManifestWork::RESOURCE).within(&settings.cluster_name)).on_change({
-            let (queue, slipped) = (queue.clone(), slipped.clone());
-            move |change: Change<ManifestWork>| {
-                // Only a deletion seen as it happened counts. Absence from a list may be a restored hub.
-                let deleted = change.old.filter(|_| change.new.is_none() && !change.listed && !change.own);
-                match deleted.filter(|work| {
-                    work.metadata.has_finalizer(finalizer::WORK) && !work.metadata.is_deleting()
-                }) {
-                    Some(work) => slipped.lock().insert(change.key.name.clone(), Arc::new(work.clone())),
-                    None => slipped.lock().remove(&change.key.name),
-                };
-                if !change.own {
-                    let settled =
-                        change.new.is_some_and(|work| muster_fleet::work::status::reported_applied(work, 0));
-                    queue.add_as(change.key.name.clone(), change.listed && settled);
-                }
-            }
-        });
-    let records = Cache::new(cluster, Scope::all(AppliedManifestWork::RESOURCE)).on_change({
-        let (queue, author) = (queue.clone(), author.clone());
-        move |change| {
-            if let Some(name) = author.work_of(&change.key.name).filter(|_| !change.own) {
-                queue.add_as(name.into(), change.listed);
-            }
-        }
-    });
-    let this = Works {
-        namespace: &settings.cluster_name,
-        author,
-        works,
-        records,
-        engine: Engine::new(cluster),
-        tracker: Tracker::new(cluster, waker()),
-        arrivals: Arrivals::new(cluster, waker()),
-        slipped,
-        memories: RefCell::default(),
-    };
+pub async fn run(link: Link<'_>, eviction_grace: Duration, stop: &CancellationToken) {
+    let this = Works::new(link);
     let work = async {
-        health.waiting("works", "listing works");
-        if stop.run_until_cancelled(this.prepare()).await.is_some() {
-            health.ready("works");
-            queue.run(WORKERS, stop, |name| Box::pin(this.reconcile(name))).await;
+        link.health.waiting("works", "listing works");
+        if stop.run_until_cancelled(Box::pin(this.prepare())).await.is_some() {
+            link.health.ready("works");
+            tokio::select! {
+                () = this.queue.run(WORKERS, stop, |name| Box::pin(this.reconcile(name))) => {}
+                () = this.keep_evicting(link.notices, eviction_grace) => {}
+            }
         }
     };
     tokio::select! {
@@ -102,27 +81,115 @@ pub async fn run(Link { cluster, hub, settings, author, health }: Link<'_>, stop
     }
 }
 
-impl Works<'_> {
+/// The queue's key for a record: its work's name, or for another hub's record a slash and its own name.
+fn subject(author: &Author, record: &str) -> String {
+    author.work_of(record).map_or_else(|| format!("/{record}"), str::to_owned)
+}
+
+fn record_of(author: &Author, subject: &str) -> Key {
+    subject.strip_prefix('/').map_or_else(|| author.record_key(subject), Key::global)
+}
+
+impl<'a> Works<'a> {
+    fn new(Link { cluster, hub, settings, author, .. }: Link<'a>) -> Self {
+        let queue = Queue::<String>::new("work");
+        let waker = || {
+            let queue = queue.clone();
+            move |name: &str| queue.add(name.into())
+        };
+        let waiting = Arc::<Mutex<HashSet<String>>>::default();
+        let (slipped, membership) = (Arc::<Mutex<HashMap<_, _>>>::default(), Arc::new(Notify::new()));
+        let works = Cache::new(hub, Scope::all(ManifestWork::RESOURCE).within(&settings.cluster_name))
+            .on_change({
+                let (queue, waiting, slipped, membership) =
+                    (queue.clone(), waiting.clone(), slipped.clone(), membership.clone());
+                move |change: Change<ManifestWork>| {
+                    let name = &change.key.name;
+                    // Only a deletion seen as it happened counts. Absence from a list may be a restored hub.
+                    let deleted =
+                        change.old.filter(|_| change.new.is_none() && !change.listed && !change.own);
+                    match deleted.filter(|work| {
+                        work.metadata.has_finalizer(finalizer::WORK) && !work.metadata.is_deleting()
+                    }) {
+                        Some(work) => slipped.lock().insert(name.clone(), Arc::new(work.clone())),
+                        None => slipped.lock().remove(name),
+                    };
+                    waiting
+                        .lock()
+                        .iter()
+                        .filter(|other| *other != name)
+                        .for_each(|other| queue.add(other.clone()));
+                    if change.old.is_some() != change.new.is_some() {
+                        membership.notify_one();
+                    }
+                    if !change.own {
+                        queue.add_as(
+                            name.clone(),
+                            change.listed && change.new.is_some_and(|work| reported_applied(work, 0)),
+                        );
+                    }
+                }
+            });
+        let records = Cache::new(cluster, Scope::all(AppliedManifestWork::RESOURCE)).on_change({
+            let (queue, author, membership) = (queue.clone(), author.clone(), membership.clone());
+            move |change: Change<AppliedManifestWork>| {
+                let record = change.new.or(change.old);
+                // Another agent on this cluster answers to another hub, and its records are its own affair.
+                if !change.own
+                    && record.is_some_and(|r| {
+                        r.spec.hub_hash == author.hub_hash || r.spec.agent_id == author.agent_id
+                    })
+                {
+                    queue.add_as(subject(&author, &change.key.name), change.listed);
+                    membership.notify_one();
+                }
+            }
+        });
+        let (engine, schemas) = (Engine::new(cluster), Schemas::new(cluster));
+        let (tracker, arrivals) = (Tracker::new(cluster, waker()), Arrivals::new(cluster, waker()));
+        let (namespace, (key, claims, memories)) = (&settings.cluster_name, Default::default());
+        Self {
+            cluster,
+            namespace,
+            author,
+            queue,
+            works,
+            records,
+            engine,
+            schemas,
+            tracker,
+            arrivals,
+            key,
+            claims,
+            waiting,
+            slipped,
+            membership,
+            memories,
+        }
+    }
+
     /// Tracks everything on record before any watch starts, so that one list of each kind tells how
-    /// all of it stands, and a restart costs no request for each object.
+    /// all of it stands, and a restart costs no request for each object. Works' claims are noted too,
+    /// or the loser of a conflict might be handled first and write.
     async fn prepare(&self) {
         tokio::join!(self.works.ready(), self.records.ready());
         let mut tracked = Vec::new();
         for record in self.records.all() {
             let Some(name) = self.author.work_of(&record.metadata.name) else { continue };
-            let mut places = Vec::new();
-            for entry in holdings(&record) {
-                // What cannot be looked up now is looked up again by its work.
-                places.extend(self.place(&entry).await.ok().flatten());
+            // What cannot be looked up now is looked up again by its work.
+            if let Ok(Some(work)) = self.works.get(&Key::new(self.namespace, name))
+                && let Ok(items) = self.resolve(&work, &mut Memory::default()).await
+            {
+                self.claim(name, Some((&work, &items)));
             }
-            tracked.push((name.to_owned(), places));
+            tracked.push((name.to_owned(), self.locate(holdings(&record)).await.places().collect()));
         }
         tracked.into_iter().for_each(|(name, places)| self.tracker.track(&name, places));
     }
 
     async fn reconcile(&self, name: String) -> Result<Option<Duration>> {
         let work = self.works.get(&Key::new(self.namespace, &name))?;
-        let record = self.records.get(&self.author.record_key(&name))?;
+        let record = self.records.get(&record_of(self.author, &name))?;
         let leaving = work.as_ref().is_some_and(|work| work.metadata.is_deleting());
         if leaving || record.as_ref().is_some_and(|record| record.metadata.is_deleting()) {
             self.forget(&name);
@@ -137,7 +204,7 @@ impl Works<'_> {
             }
             return outcome;
         }
-        // A work that vanished without being deleted, as from a hub that was restored, takes nothing with it.
+        // A work that vanished without being deleted, as from a hub that was restored, is left to eviction.
         let Some(work) = work else {
             self.forget(&name);
             self.tracker.track(&name, Vec::new());
@@ -151,6 +218,8 @@ impl Works<'_> {
 
     fn forget(&self, name: &str) {
         self.memories.borrow_mut().remove(name);
+        self.waiting.lock().remove(name);
+        self.claim(name, None);
         self.arrivals.wait_for(name, Vec::new());
     }
 

@@ -80,7 +80,7 @@ impl Works<'_> {
             }
             // Someone deleted the record of a work that is still wanted, so it is applied anew.
             None => {
-                let gone = self.records.get(&self.author.record_key(name))?.is_none();
+                let gone = self.records.get(&super::record_of(self.author, name))?.is_none();
                 Ok(work.filter(|work| gone && !work.metadata.is_deleting()).map(|_| Duration::ZERO))
             }
         }
@@ -108,7 +108,13 @@ impl Works<'_> {
         Located(entries): Located,
     ) -> Result<Removed> {
         let mut removed = Removed::default();
+        let mut custom_pending = false;
         for (entry, place) in entries {
+            // A custom resource's finalizer is lifted by its controller, which may be among the rest.
+            let custom = matches!(&place, Ok(Some(place)) if rank(&place.resource.group, &place.resource.kind) == rank("", ""));
+            if custom_pending && !custom {
+                break;
+            }
             let attempt = async {
                 let Some(place) = place? else { return Ok(None) };
                 let Known::Present(live) = self.observe(name, &place).await? else { return Ok(None) };
@@ -121,6 +127,7 @@ impl Works<'_> {
             match attempt.await {
                 Ok(None) => removed.gone.push(entry),
                 Ok(Some((place, (live, finalizers)))) => {
+                    custom_pending |= custom && !finalizers.is_empty();
                     self.tracker.record(name, &place, &Known::Present(live));
                     removed.retry |= !self.tracker.known(&place).1;
                     removed.obstacles.push(match &finalizers[..] {

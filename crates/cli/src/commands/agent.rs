@@ -5,6 +5,7 @@ use std::time::Duration;
 use muster_agent::Options;
 
 use super::join::cluster_name;
+use crate::delivery::wait::duration;
 use crate::global::Global;
 use crate::problem::Problem;
 use crate::role::{Role, RoleArgs};
@@ -24,6 +25,9 @@ pub struct Args {
     /// The agent's ID in its certificate [default: the stored one, or a new one]
     #[arg(long, value_name = "ID", value_parser = agent_id)]
     agent_id: Option<String>,
+    /// How long to keep what a work applied after it has vanished from the hub without being deleted
+    #[arg(long, value_name = "TIME", default_value = "60m", value_parser = duration)]
+    eviction_grace: Duration,
     #[command(flatten)]
     role: RoleArgs,
 }
@@ -35,7 +39,12 @@ fn agent_id(text: &str) -> Result<String, &'static str> {
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let lease_duration = args.role.leader_lease.unwrap_or(LEADER_LEASE);
-    let options = Options { lease_duration, cluster_name: args.cluster_name, agent_id: args.agent_id };
+    let options = Options {
+        lease_duration,
+        eviction_grace: args.eviction_grace,
+        cluster_name: args.cluster_name,
+        agent_id: args.agent_id,
+    };
     let role = Role { name: "agent", installer: "join", account: muster_agent::install::agent_account() };
     role.run(&args.role, global, async |client, health, stop| {
         muster_agent::run(client, &options, health, stop).await;

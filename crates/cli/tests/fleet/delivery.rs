@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use crate::support::*;
 
-const DEPLOYMENT: &Resource = &Resource::namespaced("apps", "v1", "Deployment", "deployments");
+pub const DEPLOYMENT: &Resource = &Resource::namespaced("apps", "v1", "Deployment", "deployments");
 
 /// A joined cluster that has a namespace of the rig's name.
 pub async fn ready() -> Rig {
@@ -142,8 +142,12 @@ async fn watches_drive_repairs_and_status() {
     rig.cluster.until(CONFIG_MAP, &rig.at("kept"), |map| map["data"]["k"] == "1").await;
     rig.cluster.delete(CONFIG_MAP, &rig.at("kept")).await;
     rig.cluster.until(CONFIG_MAP, &rig.at("kept"), |map| map["data"]["k"] == "1").await;
-    let reads: Vec<_> =
-        rig.requests().into_iter().filter(|r| r.resource == "configmaps" && !r.is_write()).collect();
+    // Only the edited one was read, to see who did it.
+    let reads: Vec<_> = rig
+        .requests()
+        .into_iter()
+        .filter(|r| r.resource == "configmaps" && !r.is_write() && r.name != "kept")
+        .collect();
     assert!(reads.is_empty(), "{reads:?}");
 
     withdraw(&rig, "w").await;

@@ -253,6 +253,7 @@ async fn an_agent_fails_over_when_its_hub_is_lost_or_denies_it() {
     assert_eq!(rig.cluster.get(CONFIG_MAP, &format!("default/{name}")).await["data"]["k"], "1");
 
     rig.lab().start_api_server("hub").await.unwrap();
+    second.until_state(CLUSTER, name, "EvictionHeld", "True/HubChanged").await;
     rig.until_available("Unknown").await;
     second.patch(CLUSTER, name, json!({"spec": {"hubAcceptsClient": false}})).await;
     rig.until_available("True").await;

@@ -29,7 +29,7 @@ pub(super) fn fingerprint(desired: &Value, live: &Value) -> u64 {
 }
 
 /// Whether every value that the manifest sets is there, exactly.
-pub(super) fn covers(desired: &Value, live: &Value) -> bool {
+pub fn covers(desired: &Value, live: &Value) -> bool {
     fn within(desired: &Value, live: &Value) -> bool {
         match (desired, live) {
             (Value::Null, _) => true,
@@ -48,14 +48,74 @@ pub(super) fn covers(desired: &Value, live: &Value) -> bool {
     compared(desired, live).all(|(desired, live)| within(desired, live))
 }
 
+/// The manifest's fields that differ between two states of its object, each as the way to it.
+pub(super) fn changed(desired: &Value, before: &Value, after: &Value) -> Vec<Vec<String>> {
+    fn walk(way: Vec<String>, [desired, before, after]: [&Value; 3], found: &mut Vec<Vec<String>>) {
+        let then = |step: String| [&way[..], &[step]].concat();
+        let length = |value: &Value| value.as_array().map(Vec::len);
+        match desired {
+            Value::Null => {}
+            Value::Object(fields) => fields.iter().for_each(|(name, value)| {
+                walk(then(name.clone()), [value, &before[name], &after[name]], found)
+            }),
+            Value::Array(items) if length(before) == length(after) => {
+                items.iter().enumerate().for_each(|(at, item)| {
+                    walk(then(format!("[{at}]")), [item, &before[at], &after[at]], found)
+                });
+            }
+            _ => found.extend((before != after).then_some(way)),
+        }
+    }
+    let mut found = Vec::new();
+    for way in sections(desired) {
+        walk(
+            way.iter().map(|step| step.to_string()).collect(),
+            [desired, before, after].map(|value| section(value, &way)),
+            &mut found,
+        );
+    }
+    found
+}
+
+/// A field that two manifests of one object both set, to different values.
+pub fn disagreement(one: &Value, other: &Value) -> Option<String> {
+    fn walk(one: &Value, other: &Value) -> Option<String> {
+        let named = |items: &[Value]| items.iter().all(|item| item["name"].is_string());
+        match (one, other) {
+            (Value::Null, _) | (_, Value::Null) => None,
+            (Value::Object(fields), Value::Object(_)) => {
+                fields.iter().find_map(|(name, value)| Some(format!(".{name}{}", walk(value, &other[name])?)))
+            }
+            // Such lists are merged by name.
+            (Value::Array(items), Value::Array(others)) if named(items) && named(others) => {
+                items.iter().enumerate().find_map(|(at, item)| {
+                    Some(format!(
+                        "[{at}]{}",
+                        walk(item, others.iter().find(|other| other["name"] == item["name"])?)?
+                    ))
+                })
+            }
+            _ => (one != other).then(String::new),
+        }
+    }
+    sections(one).find_map(|way| {
+        Some(format!(".{}{}", way.join("."), walk(section(one, &way), section(other, &way))?))
+    })
+}
+
 /// Lists leave out `apiVersion` and `kind`, status is the cluster's to write, and owners are kept apart.
+fn sections(desired: &Value) -> impl Iterator<Item = Vec<&str>> {
+    let names = desired.as_object().into_iter().flatten().map(|(name, _)| name.as_str());
+    let content = names.filter(|name| !matches!(*name, "apiVersion" | "kind" | "metadata" | "status"));
+    content.map(|name| vec![name]).chain(["labels", "annotations"].map(|name| vec!["metadata", name]))
+}
+
+fn section<'a>(object: &'a Value, way: &[&str]) -> &'a Value {
+    way.iter().fold(object, |value, name| &value[name])
+}
+
 fn compared<'a>(desired: &'a Value, live: &'a Value) -> impl Iterator<Item = (&'a Value, &'a Value)> {
-    let fields = desired.as_object().into_iter().flatten();
-    let content =
-        fields.filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "kind" | "metadata" | "status"));
-    let metadata =
-        ["labels", "annotations"].map(|name| (&desired["metadata"][name], &live["metadata"][name]));
-    content.map(move |(name, value)| (value, &live[name])).chain(metadata)
+    sections(desired).map(move |way| (section(desired, &way), section(live, &way)))
 }
 
 #[cfg(test)]
@@ -83,6 +143,22 @@ mod tests {
             *live.pointer_mut(pointer).unwrap() = value;
             assert_eq!(fingerprint(&desired, &live) != fingerprint(&desired, &stored), drifted, "{live}");
             assert_eq!(!covers(&desired, &live), drifted, "{live}");
+        }
+    }
+
+    #[test]
+    fn manifests_disagree_only_where_both_set_a_value() {
+        let one = json!({"data": {"a": "1"}, "spec": {"env": [{"name": "x", "value": "1"}], "args": ["-v"]}});
+        for (other, field) in [
+            (json!({"data": {"b": "2"}, "spec": {"env": [{"name": "y", "value": "2"}]}}), None),
+            (json!({"data": {"a": "2"}}), Some(".data.a")),
+            (
+                json!({"spec": {"env": [{"name": "y"}, {"name": "x", "value": "2"}]}}),
+                Some(".spec.env[0].value"),
+            ),
+            (json!({"spec": {"args": ["-v", "-q"]}}), Some(".spec.args")),
+        ] {
+            assert_eq!(disagreement(&one, &other).as_deref(), field);
         }
     }
 

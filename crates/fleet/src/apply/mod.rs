@@ -1,14 +1,19 @@
 //! The apply engine's decisions: what to send, in which order, whether it is needed, and what may be removed.
 
+mod authors;
 mod desired;
 mod drift;
+mod ignore;
 mod live;
 mod order;
 mod ownership;
 mod step;
 
+pub use authors::{describe_drift, inherit};
 pub use desired::{Desired, Malformed};
+pub use drift::{covers, disagreement};
+pub use ignore::Ignored;
 pub use live::{Known, Live};
 pub use order::rank;
-pub use ownership::{Removal, owner_patch, removal};
+pub use ownership::{Removal, is_owned, owner_patch, removal};
 pub use step::{Memo, Mode, Policy, Step};

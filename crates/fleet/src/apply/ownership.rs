@@ -42,7 +42,7 @@ pub fn removal(live: &Live, uid: &str, owner: &OwnerReference, orphan: bool) -> 
     }
 }
 
-fn is_owned(meta: &Meta, owner: &OwnerReference) -> bool {
+pub fn is_owned(meta: &Meta, owner: &OwnerReference) -> bool {
     meta.owner_references.iter().any(|reference| reference.uid == owner.uid)
 }
 
@@ -100,7 +100,7 @@ mod tests {
         ] {
             let with = |owners| guarded(json!({"ownerReferences": owners}));
             assert_eq!(
-                owner_patch(&Policy { mode, owner: us.clone(), owned }, &live(with(found))),
+                owner_patch(&Policy { owner: us.clone(), owned, ..Policy::new(mode) }, &live(with(found))),
                 expected.map(with)
             );
         }

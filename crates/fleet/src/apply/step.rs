@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use muster_api::OwnerReference;
 
 use super::drift::{covers, fingerprint};
-use super::{Desired, Live};
+use super::{Desired, Ignored, Live};
 use crate::digest;
 
 /// Repairs in a row that are made at once. Past that it is a fight with another controller.
@@ -28,12 +28,28 @@ pub enum Mode {
     Observe,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Debug)]
 pub struct Policy {
     pub mode: Mode,
     pub owner: OwnerReference,
     /// Whether the object should name the owner, and so be removed with it.
     pub owned: bool,
+    pub ignored: Ignored,
+    /// Whether drift is put right, or only described.
+    pub repair: bool,
+}
+
+impl Policy {
+    /// For an object without an owner.
+    pub fn new(mode: Mode) -> Self {
+        Self {
+            mode,
+            owner: OwnerReference::default(),
+            owned: false,
+            ignored: Ignored::default(),
+            repair: true,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -53,6 +69,10 @@ pub struct Memo {
     repairs: u32,
     repaired_at: Option<Instant>,
     drifted_at: Option<Instant>,
+    /// What was last said about drift that stays, with the fingerprint that it was said of.
+    noted: Option<(u64, String)>,
+    /// This process has applied the object, so its fields are filed under our name.
+    pub written: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -95,21 +115,45 @@ impl Memo {
                     self.pace(now)
                 }
             }
+            (.., Last::Reported) => Step::Repair,
             _ => Step::Apply,
         }
     }
 
     /// Records how the server stored the manifest.
     pub fn settle(&mut self, desired: &Desired, mode: &Mode, live: &Live) {
+        self.expect(desired, mode, live);
+        self.drifted_at = None;
+    }
+
+    /// Records how the server would store the manifest, which ends no drift.
+    pub fn expect(&mut self, desired: &Desired, mode: &Mode, live: &Live) {
         let stored = fingerprint(&desired.body, &live.value());
         self.last = Last::Applied { manifest: digest(&(&desired.body, mode)), stored };
-        self.drifted_at = None;
     }
 
     /// Records a repair that did change the object.
     pub fn repaired(&mut self, now: Instant) {
         self.repairs += 1;
         self.repaired_at = Some(now);
+    }
+
+    /// Until when the object counts as being fought over, if it does.
+    pub fn contested_until(&self, now: Instant) -> Option<Instant> {
+        let latest = self.drifted_at.map_or(self.repaired_at?, |_| now);
+        Some(latest + CALM).filter(|until| self.repairs >= PROMPT_REPAIRS && now < *until)
+    }
+
+    /// What was noted about the drift, if the object has not changed since.
+    pub fn note(&self, desired: &Desired, live: &Live) -> Option<String> {
+        self.noted
+            .clone()
+            .filter(|(of, _)| *of == fingerprint(&desired.body, &live.value()))
+            .map(|(_, note)| note)
+    }
+
+    pub fn set_note(&mut self, desired: &Desired, live: &Live, note: String) {
+        self.noted = Some((fingerprint(&desired.body, &live.value()), note));
     }
 
     fn pace(&mut self, now: Instant) -> Step {
@@ -152,8 +196,8 @@ mod tests {
         let cases = [
             (Memo::default(), enforce(), "x", Some("x"), Step::Apply),
             (Memo::reported(), enforce(), "x", Some("x"), Step::Keep),
-            (Memo::reported(), enforce(), "x", Some("edited"), Step::Apply),
-            (Memo::reported(), enforce(), "x", None, Step::Apply),
+            (Memo::reported(), enforce(), "x", Some("edited"), Step::Repair),
+            (Memo::reported(), enforce(), "x", None, Step::Repair),
             (settled(), enforce(), "1000m", Some("1"), Step::Keep),
             (settled(), enforce(), "1000m", Some("2"), Step::Repair),
             (settled(), enforce(), "1000m", None, Step::Repair),
@@ -183,6 +227,7 @@ mod tests {
             memo.repaired(now);
         }
         assert_eq!(holds, [2, 4, 8, 16, 32, 64, 128, 256, 300, 300]);
+        assert_eq!([now, now + CALM].map(|at| memo.contested_until(at)), [Some(now + CALM), None]);
         assert_eq!(memo.step(&desired, &enforce(), None, now + CALM), Step::Repair);
     }
 }

@@ -1,7 +1,12 @@
 //! Decisions about one ManifestWork on its managed cluster.
 
+pub mod eviction;
+pub mod executor;
 pub mod features;
+pub mod feedback;
 pub mod inventory;
 pub mod policy;
 pub mod record;
+pub mod rules;
 pub mod status;
+pub mod waiting;

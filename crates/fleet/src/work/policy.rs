@@ -1,51 +1,106 @@
 //! What a work's settings mean for one of its objects.
 
-use muster_api::work::{ManifestWork, ManifestWorkSpec, PropagationPolicy, ResourceIdentifier, StrategyType};
+use muster_api::names::annotation::{ADOPT, DRIFT};
+use muster_api::work::{
+    ManifestConfig, ManifestWork, ManifestWorkSpec, PropagationPolicy, ResourceIdentifier, ResourceMeta,
+    StrategyType,
+};
 use muster_api::{Key, OwnerReference, Resource};
 
-use crate::apply::{Mode, Policy};
+use crate::apply::{Ignored, Mode, Policy};
 use crate::sha256_hex;
 
 /// The API server's limit on a field manager's name.
 const MANAGER_LIMIT: usize = 128;
 
-/// A setting that limits what may be written, and that this agent cannot honour. Applying without
-/// it would do more than the author allowed, so nothing is applied.
-#[derive(Debug, PartialEq, thiserror::Error)]
-#[error("this agent does not support {0}, and applies nothing that depends on it; remove the setting")]
-pub struct Unsupported(&'static str);
+/// What may be done with an object that exists and is not the work's.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Adopt {
+    Always,
+    IfSame,
+    Never,
+}
 
+/// The settings in a work's annotations. They limit what is written, so a value that is not understood
+/// is an error and nothing is applied.
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    pub adopt: Adopt,
+    pub repair: bool,
+}
+
+impl Limits {
+    pub fn of(work: &ManifestWork) -> Result<Self, String> {
+        let adopt = match work.metadata.annotation(ADOPT) {
+            None | Some("always") => Adopt::Always,
+            Some("if-same") => Adopt::IfSame,
+            Some("never") => Adopt::Never,
+            Some(other) => {
+                return Err(format!("annotation {ADOPT} is {other:?}; it must be always, if-same or never"));
+            }
+        };
+        match work.metadata.annotation(DRIFT).unwrap_or("repair") {
+            mode @ ("repair" | "report") => Ok(Self { adopt, repair: mode == "repair" }),
+            other => Err(format!("annotation {DRIFT} is {other:?}; it must be repair or report")),
+        }
+    }
+}
+
+/// The first entry of `manifestConfigs` that matches the object and has the setting, with its index.
+pub fn setting<'a, T: ?Sized>(
+    spec: &'a ManifestWorkSpec,
+    resource: &Resource,
+    key: &Key,
+    pick: impl Fn(&'a ManifestConfig) -> Option<&'a T>,
+) -> Option<(usize, &'a T)> {
+    let configs = spec.manifest_configs.iter().enumerate();
+    let mut matching = configs.filter(|(_, config)| {
+        selects(&config.resource_identifier, [&resource.group, &resource.plural, &key.namespace, &key.name])
+    });
+    matching.find_map(|(index, config)| Some((index, pick(config)?)))
+}
+
+/// An error is about `ignoreFields`, and names the place.
 pub fn policy(
     work: &ManifestWork,
     owner: &OwnerReference,
     resource: &Resource,
     key: &Key,
-) -> Result<Policy, Unsupported> {
-    if work.spec.executor.is_some() {
-        return Err(Unsupported("spec.executor"));
-    }
-    let configs = work
-        .spec
-        .manifest_configs
-        .iter()
-        .filter(|config| selects(&config.resource_identifier, resource, key));
-    let strategy = configs.filter_map(|config| config.update_strategy.as_ref()).next();
-    let mode = match strategy
-        .map(|strategy| (strategy.type_, strategy.server_side_apply.clone().unwrap_or_default()))
-    {
-        None | Some((StrategyType::Update, _)) => {
-            Mode::Enforce { manager: manager(&work.metadata.name), force: true, exclusive: true }
-        }
-        Some((StrategyType::ServerSideApply, options)) if !options.ignore_fields.is_empty() => {
-            return Err(Unsupported("ignoreFields"));
-        }
-        Some((StrategyType::ServerSideApply, options)) => {
+) -> Result<Policy, String> {
+    let mut ignored = Ignored::default();
+    let mode = match setting(&work.spec, resource, key, |config| config.update_strategy.as_ref()) {
+        Some((index, strategy)) if strategy.type_ == StrategyType::ServerSideApply => {
+            let options = strategy.server_side_apply.clone().unwrap_or_default();
+            let place = |why| format!("manifestConfigs[{index}].updateStrategy.serverSideApply.{why}");
+            ignored = Ignored::parse(&options.ignore_fields).map_err(place)?;
             Mode::Enforce { manager: options.field_manager, force: options.force, exclusive: false }
         }
-        Some((StrategyType::CreateOnly, _)) => Mode::CreateOnly,
-        Some((StrategyType::ReadOnly, _)) => Mode::Observe,
+        Some((_, strategy)) if strategy.type_ == StrategyType::CreateOnly => Mode::CreateOnly,
+        Some((_, strategy)) if strategy.type_ == StrategyType::ReadOnly => Mode::Observe,
+        _ => Mode::Enforce { manager: manager(&work.metadata.name), force: true, exclusive: true },
     };
-    Ok(Policy { mode, owner: owner.clone(), owned: !orphans(&work.spec, resource, key) })
+    Ok(Policy {
+        owner: owner.clone(),
+        owned: !orphans(&work.spec, resource, key),
+        ignored,
+        ..Policy::new(mode)
+    })
+}
+
+/// Names an entry of `manifestConfigs` that matches no manifest, and so silently does nothing.
+pub fn idle_config(spec: &ManifestWorkSpec, manifests: &[&ResourceMeta]) -> Option<String> {
+    // Without its resource's name, there is no telling what a manifest would match.
+    let matches = |id, meta: &&ResourceMeta| {
+        meta.resource.is_empty() || selects(id, [&meta.group, &meta.resource, &meta.namespace, &meta.name])
+    };
+    let identifiers = spec.manifest_configs.iter().map(|config| &config.resource_identifier);
+    let (index, id) =
+        identifiers.enumerate().find(|(_, id)| !manifests.iter().any(|meta| matches(id, meta)))?;
+    let ResourceIdentifier { group, resource, namespace, name } = id;
+    Some(format!(
+        "manifestConfigs[{index}] matches no manifest: it has group {group:?}, resource {resource:?} (a lower-case plural), \
+         namespace {namespace:?} and name {name:?}"
+    ))
 }
 
 /// Whether the object is to outlive its manifest.
@@ -56,8 +111,11 @@ pub fn orphans(spec: &ManifestWorkSpec, resource: &Resource, key: &Key) -> bool 
         PropagationPolicy::SelectivelyOrphan => {
             let mut rules =
                 option.selectively_orphans.iter().flat_map(|selection| &selection.orphaning_rules);
-            rules
-                .any(|rule| is_of(rule, resource) && rule.name == key.name && rule.namespace == key.namespace)
+            rules.any(|rule| {
+                (&*rule.group, &*rule.resource) == (&resource.group, &resource.plural)
+                    && rule.name == key.name
+                    && rule.namespace == key.namespace
+            })
         }
     })
 }
@@ -68,14 +126,8 @@ fn manager(work: &str) -> String {
     if name.len() <= MANAGER_LIMIT { name } else { format!("muster:{}", sha256_hex(work.as_bytes())) }
 }
 
-fn is_of(identifier: &ResourceIdentifier, resource: &Resource) -> bool {
-    identifier.group == resource.group && identifier.resource == resource.plural
-}
-
-fn selects(identifier: &ResourceIdentifier, resource: &Resource, key: &Key) -> bool {
-    is_of(identifier, resource)
-        && glob(&identifier.name, &key.name)
-        && glob(&identifier.namespace, &key.namespace)
+fn selects(id: &ResourceIdentifier, [group, plural, namespace, name]: [&str; 4]) -> bool {
+    id.group == group && id.resource == plural && glob(&id.namespace, namespace) && glob(&id.name, name)
 }
 
 /// `*` stands for any run of characters; nothing else is special.
@@ -94,7 +146,7 @@ mod tests {
 
     use super::*;
 
-    fn policy_of(spec: Value) -> Result<Policy, Unsupported> {
+    fn policy_of(spec: Value) -> Result<Policy, String> {
         let work =
             serde_json::from_str(&json!({"metadata": {"name": "w"}, "spec": spec}).to_string()).unwrap();
         policy(&work, &OwnerReference::default(), CONFIG_MAP, &Key::new("shop", "prices"))
@@ -149,7 +201,13 @@ mod tests {
     }
 
     #[test]
-    fn a_limit_that_cannot_be_honoured_stops_the_apply() {
-        assert_eq!(policy_of(json!({"executor": {}})).unwrap_err(), Unsupported("spec.executor"));
+    fn a_limit_that_is_not_understood_is_an_error() {
+        for (name, value, valid) in
+            [(ADOPT, "if-same", true), (ADOPT, "Never", false), (DRIFT, "report", true), (DRIFT, "", false)]
+        {
+            let mut work = ManifestWork::default();
+            work.metadata.annotations.insert(name.into(), value.into());
+            assert_eq!(Limits::of(&work).is_ok(), valid, "{name}={value}");
+        }
     }
 }

@@ -24,6 +24,9 @@ pub enum Failure {
     NotAllowed(String),
     #[error("{0}")]
     Refused(String),
+    /// What is to be ignored cannot be worked out.
+    #[error("ignoreFields: {0}")]
+    BadIgnore(String),
 }
 
 impl Failure {
@@ -71,9 +74,30 @@ impl Failure {
             },
             Some(_) => Self::Passing(error),
             None => match Self::from_error(error) {
-                Self::Refused(message) => Self::Refused(desired.redact(&message)),
+                Self::Refused(message) => Self::Refused(desired.redact(&plain(&message))),
                 other => other,
             },
         }
     }
+}
+
+/// Takes Go's internals out of a message about a manifest that does not fit its schema.
+fn plain(message: &str) -> String {
+    let Some((_, problem)) =
+        message.strip_prefix("failed to create typed patch object").and_then(|rest| rest.split_once("): "))
+    else {
+        return message.into();
+    };
+    let line = |line: &str| {
+        line.split_once(", got &")
+            .map_or(line, |(expected, _)| expected)
+            .replace("expected string", "expected a string, in quotes")
+    };
+    problem.lines().map(|text| line(text.trim())).collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn schema_errors_name_the_field_and_nothing_of_go() {
+    let message = "failed to create typed patch object (a/b; /v1, Kind=ConfigMap): .data.a: expected string, got &value.valueUnstructured{Value:1}";
+    assert_eq!(plain(message), ".data.a: expected a string, in quotes");
 }

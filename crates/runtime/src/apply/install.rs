@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use muster_api::OwnerReference;
 use muster_api::builtin::CRD;
 use muster_fleet::apply::{Desired, Known, Memo, Mode, Policy, Step, rank};
 use serde::Serialize;
@@ -81,7 +80,7 @@ fn drop_cel(schema: &mut Value) {
 
 async fn apply(engine: &Engine, desired: &Desired) -> Result<Installed, Failure> {
     let mode = Mode::Enforce { manager: MANAGER.into(), force: true, exclusive: true };
-    let policy = Policy { mode, owner: OwnerReference::default(), owned: false };
+    let policy = Policy::new(mode);
     let target = engine.resolve(desired.clone()).await?;
     let known = Known::from(engine.fetch(&target.place).await.map_err(Failure::from_error)?);
     let done = engine.converge(&target, &policy, known, &mut Memo::default()).await?;

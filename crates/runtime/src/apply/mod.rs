@@ -4,20 +4,23 @@
 //! and turns a server's refusal into a cause that a person can act on.
 
 mod arrivals;
+mod converge;
 mod failure;
 mod install;
+mod schema;
 mod tracker;
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use muster_api::{Key, OwnerReference, Resource};
-use muster_fleet::apply::{Desired, Known, Live, Memo, Mode, Policy, Removal, Step, owner_patch, removal};
-use serde_json::{Value, json};
+use muster_fleet::apply::{Desired, Live, Removal, removal};
+use serde_json::json;
 
 pub use self::arrivals::Arrivals;
+pub use self::converge::Converged;
 pub use self::failure::{Failure, Lack};
 pub use self::install::{InstallError, Installed, install};
+pub use self::schema::{Field, Schemas};
 pub use self::tracker::Tracker;
 use crate::client::DeleteAnswer;
 use crate::{Client, Discovery, Error, Reply, Request, Result};
@@ -39,12 +42,6 @@ impl std::fmt::Display for Place {
 pub struct Target {
     pub place: Place,
     pub desired: Desired,
-}
-
-pub struct Converged {
-    pub known: Known,
-    pub step: Step,
-    pub created: bool,
 }
 
 pub struct Engine {
@@ -69,41 +66,6 @@ impl Engine {
             Err(error) if self.says_absent(place, &error) => Ok(None),
             other => Ok(Some(live(&other?)?)),
         }
-    }
-
-    /// Makes at most the writes that `known` and `memo` show to be needed.
-    pub async fn converge(
-        &self,
-        target: &Target,
-        policy: &Policy,
-        known: Known,
-        memo: &mut Memo,
-    ) -> Result<Converged, Failure> {
-        let Target { place, desired } = target;
-        let explain = |error| self.explain(target, error);
-        let mut found = match known {
-            Known::Unknown if memo.needs_read(&policy.mode) => self.fetch(place).await.map_err(explain)?,
-            other => other.live().cloned(),
-        };
-
-        let mut step = memo.step(desired, &policy.mode, found.as_deref(), Instant::now());
-        let mut created = false;
-        if matches!(step, Step::Apply | Step::Repair) {
-            let reply = self.client.send(&write(target, policy)).await.map_err(explain)?;
-            let stored = live(&reply).map_err(explain)?;
-            memo.settle(desired, &policy.mode, &stored);
-            if found.is_some_and(|before| before.resource_version == stored.resource_version) {
-                step = Step::Keep;
-            } else if step == Step::Repair {
-                memo.repaired(Instant::now());
-            }
-            (found, created) = (Some(stored), reply.created);
-        }
-        if let Some(patch) = found.as_ref().and_then(|found| owner_patch(policy, found)) {
-            let reply = self.client.send(&Request::merge(&place.resource, &place.key, &patch)).await;
-            found = Some(reply.and_then(|reply| live(&reply)).map_err(explain)?);
-        }
-        Ok(Converged { known: found.into(), step, created })
     }
 
     /// Lets go of an object. Returns it, with the finalizers that hold it, while its deletion is under way.
@@ -153,25 +115,6 @@ impl Engine {
             return Failure::unknown_kind(&target.desired);
         }
         Failure::of_write(target, error)
-    }
-}
-
-fn write(Target { place: Place { resource, key }, desired }: &Target, policy: &Policy) -> Request {
-    let with_owner = || {
-        let mut body = desired.body.clone();
-        match &mut body["metadata"]["ownerReferences"] {
-            Value::Array(owners) => owners.push(json!(policy.owner)),
-            other => *other = json!([policy.owner]),
-        }
-        body
-    };
-    match &policy.mode {
-        Mode::Enforce { manager, force, exclusive } if *exclusive && policy.owned => {
-            Request::apply(resource, key, &with_owner(), manager, *force)
-        }
-        Mode::Enforce { manager, force, .. } => Request::apply(resource, key, &desired.body, manager, *force),
-        _ if policy.owned => Request::create(resource, &key.namespace, &with_owner()),
-        _ => Request::create(resource, &key.namespace, &desired.body),
     }
 }
 

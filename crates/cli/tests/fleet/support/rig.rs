@@ -199,9 +199,13 @@ impl Rig {
     }
 
     /// Creates or changes a work. `spec` holds whatever it needs besides its manifests.
-    pub async fn submit(&self, name: &str, manifests: &[Value], mut spec: Value) {
+    pub async fn submit(&self, name: &str, manifests: &[Value], spec: Value) {
+        self.submit_with(name, json!({}), manifests, spec).await;
+    }
+
+    pub async fn submit_with(&self, name: &str, annotations: Value, manifests: &[Value], mut spec: Value) {
         spec["workload"] = json!({"manifests": manifests});
-        let metadata = json!({"namespace": self.name, "name": name});
+        let metadata = json!({"namespace": self.name, "name": name, "annotations": annotations});
         self.hub.apply(&json!({"apiVersion": WORK.api_version(), "kind": WORK.kind, "metadata": metadata, "spec": spec})).await;
     }
 
