@@ -145,7 +145,7 @@ impl Works<'_> {
         }
 
         let foreign = match &known {
-            _ if policy.mode == Mode::Observe => Some(false),
+            _ if policy.mode == Mode::Observe || memory.adopted.contains_key(place) => Some(false),
             Known::Present(live) => Some(
                 listed.is_none_or(|entry| *entry.uid != *live.uid) && !is_owned(&live.meta(), &policy.owner),
             ),

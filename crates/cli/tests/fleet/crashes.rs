@@ -12,29 +12,28 @@ use crate::support::*;
 
 const HUB_LOCK: &str = "open-cluster-management-hub/muster-hub-lock";
 
-/// Runs `goal` while killing both processes with SIGKILL, each as soon as it has made one write.
+/// Runs `goal` while killing both processes with SIGKILL: at first as soon as they have made one write,
+/// and then ever later, since a process that has crashed may repeat writes.
 /// Returns how often the hub and the agent were killed.
 async fn while_crashing(rig: &Rig, goal: impl Future<Output = ()>) -> [usize; 2] {
-    let mut kills = [0, 0];
+    let (mut kills, mut written) = ([0, 0], [0, 0]);
     let killer = async {
         loop {
-            let writers: Vec<_> = rig
-                .writes()
-                .into_iter()
-                .filter(|write| write.code < 300)
-                .map(|write| write.user.ends_with(HUB))
-                .collect();
-            if writers.contains(&true) {
-                rig.lab().snapshot().process(HUB).unwrap().kill().await.unwrap();
-                rig.spawn_hub("");
-                kills[0] += 1;
+            for write in rig.writes().iter().filter(|write| write.code < 300 && !publishes(&write.resource)) {
+                written[usize::from(!write.user.ends_with(HUB))] += 1;
             }
-            if writers.contains(&false) {
-                rig.lab().snapshot().process(AGENT).unwrap().kill().await.unwrap();
-                rig.spawn_agent("");
-                kills[1] += 1;
+            for (index, process) in [HUB, AGENT].into_iter().enumerate() {
+                if written[index] > kills[index] / 3 {
+                    rig.kill(process).await;
+                    if process == HUB {
+                        rig.spawn_hub("")
+                    } else {
+                        rig.spawn_agent("")
+                    }
+                    (kills[index], written[index]) = (kills[index] + 1, 0);
+                }
             }
-            tokio::time::sleep(Duration::from_millis(1)).await;
+            tokio::time::sleep(Duration::from_millis(2)).await;
         }
     };
     tokio::select! { biased; () = goal => {}, () = killer => {} }
@@ -48,6 +47,11 @@ async fn while_crashing(rig: &Rig, goal: impl Future<Output = ()>) -> [usize; 2]
     kills
 }
 
+/// A hub process that starts on a new port has to register its webhooks there.
+fn publishes(resource: &str) -> bool {
+    resource.ends_with("webhookconfigurations") || resource == "customresourcedefinitions"
+}
+
 /// Nothing more is written, not even by new processes.
 async fn assert_settled(rig: &Rig) {
     rig.assert_quiet().await;
@@ -58,10 +62,6 @@ async fn assert_settled(rig: &Rig) {
     rig.spawn_agent("");
     rig.lab().wait_ready(AGENT).await.unwrap();
     tokio::time::sleep(Duration::from_secs(2)).await;
-    // A new hub process has a new serving certificate, which it has to publish.
-    let publishes = |resource: &str| {
-        resource.ends_with("webhookconfigurations") || resource == "customresourcedefinitions"
-    };
     let writes: Vec<_> = rig.writes().into_iter().filter(|write| !publishes(&write.resource)).collect();
     assert!(writes.is_empty(), "{writes:#?}");
 }

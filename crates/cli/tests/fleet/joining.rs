@@ -210,6 +210,8 @@ async fn a_join_that_cannot_work_says_why_and_changes_nothing() {
     muster(&rig.cluster, &format!("join --name other --token {token}"))
         .await
         .says(1, &["already joined", "--force"]);
+    muster(&rig.hub, &format!("accept {} --no-wait", rig.name)).await.ok();
+    rig.hub.until_state(CLUSTER, &rig.name, "HubAcceptedManagedCluster", "True").await;
     muster(&rig.hub, &format!("accept {} --timeout 1s", rig.name))
         .await
         .says(1, &["has not asked", "muster agent"]);

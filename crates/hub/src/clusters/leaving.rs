@@ -70,9 +70,10 @@ impl Membership<'_> {
             return Ok(None);
         }
         let force = cluster.annotation(annotation::FORCE_DETACH) == Some("true");
-        for resource in
-            [ManagedClusterAddOn::RESOURCE, ManifestWork::RESOURCE].into_iter().chain(&self.options.cleanup)
-        {
+        // A namespace that was never given to the cluster may hold anything of anyone's.
+        let given = self.parts.held(name)?[Part::Namespace as usize].is_some();
+        let extra = self.options.cleanup.iter().filter(|_| given);
+        for resource in [ManagedClusterAddOn::RESOURCE, ManifestWork::RESOURCE].into_iter().chain(extra) {
             let left = self.empty(resource, name, force).await?;
             if !left.is_empty() {
                 return Ok(Some(waiting(&resource.plural, &left, agent_available)));

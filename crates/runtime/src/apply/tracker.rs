@@ -136,6 +136,9 @@ impl Tracker {
                         .iter()
                         .filter(|other| &***other != owner)
                         .for_each(|other| (self.0.wake)(other));
+                } else if entry.known == Known::Absent {
+                    // It was gone again before the answer came.
+                    (self.0.wake)(owner);
                 }
             }
             // A 404 has no version, so it cannot be weighed against anything the watch has said.
