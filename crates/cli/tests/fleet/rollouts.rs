@@ -6,8 +6,9 @@ use jiff::{SignedDuration, Timestamp};
 use muster_api::Key;
 use muster_api::builtin::{ROLE_BINDING, SECRET};
 use muster_api::names::annotation::{ADOPT, AGENT_KEY, APPROVAL, ROLLBACK, SECRET_FROM, STAMP, VARIATIONS};
-use muster_api::names::label::WORK_PLACEMENT;
+use muster_api::names::label::{REPLICA_SET, WORK_PLACEMENT};
 use muster_fleet::apply::Desired;
+use muster_fleet::rollout::render::work_name;
 use muster_fleet::rollout::revision;
 use muster_fleet::rollout::work::Stamp;
 use muster_runtime::Scope;
@@ -106,6 +107,36 @@ async fn works_follow_the_template_and_the_decisions_and_survive_what_cannot_be_
 }
 
 #[tokio::test]
+async fn a_cluster_ends_up_with_one_work_and_a_stranger_is_left_alone() {
+    let stage = Stage::new("ab").await;
+    let (rig, hub) = (&stage.rig, &stage.rig.hub);
+    let (ours, taken) =
+        (json!({REPLICA_SET: format!("{}.web", rig.name)}), work_name(&Key::new(&rig.name, "web")));
+    // Two works that another hub made, and one that only has the name.
+    for (letter, name, labels) in [('a', "web-1", &ours), ('a', "web-2", &ours), ('b', &taken, &json!({}))] {
+        let mut work =
+            object(WORK, json!({"namespace": stage.cluster(letter), "name": name, "labels": labels}));
+        work["spec"] = stage.set("0", all(), json!({}))["spec"]["manifestWorkTemplate"].take();
+        hub.apply(&work).await;
+    }
+    stage.choose("p", "ab").await;
+    hub.apply(&stage.set("1", all(), json!({}))).await;
+    stage.report("a", "1", true).await;
+    assert_eq!(stage.work('a', |_| true).await["metadata"]["name"], "web-1");
+    stage.until("ClustersRefused", "a work that is not this set's").await;
+    let stranger = format!("{}/{taken}", stage.cluster('b'));
+    assert_eq!(manifest(&hub.get(WORK, &stranger).await)["data"]["version"], "0");
+    hub.delete(WORK, &stranger).await;
+    stage.until_versions("a1 b1").await;
+
+    let (mut long, name) = (stage.set("1", all(), json!({})), "w".repeat(60));
+    long["metadata"]["name"] = json!(name);
+    hub.apply(&long).await;
+    hub.until_state(SET, &rig.at(&name), "ManifestworkApplied", "False/InvalidManifestWorkName").await;
+    stage.tidy().await;
+}
+
+#[tokio::test]
 async fn a_rollout_soaks_stops_at_a_failure_and_is_undone() {
     let stage = Stage::new("abc").await;
     let hub = &stage.rig.hub;
@@ -196,6 +227,16 @@ async fn groups_wait_for_approval_and_a_failure_is_rolled_back_once() {
     stage.until("Complete", "revision 3").await;
     stage.rollout("status").await.says(1, &["revision 2 was rolled back to revision 1", "-b: ImageNotFound"]);
     stage.rollout("undo --to-revision 3").await.ok();
+    stage.rollout("status").await.says(0, &["Complete"]);
+
+    // The note of a rollback goes with the next change.
+    hub.apply(&set("4", "auto")).await;
+    stage.report("a", "4", false).await;
+    hub.until_state(SET, &stage.rig.at("web"), "RolledBack", "True").await;
+    hub.apply(&set("5", "auto")).await;
+    stage.work('a', |work| manifest(work)["data"]["version"] == "5").await;
+    hub.apply(&set("1", "auto")).await;
+    stage.report("a", "1", true).await;
     stage.rollout("status").await.says(0, &["Complete"]);
     stage.tidy().await;
 }

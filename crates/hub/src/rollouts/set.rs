@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use jiff::Timestamp;
-use muster_api::names::annotation::{APPROVAL, ROLLBACK};
+use muster_api::names::annotation::{APPROVAL, ROLLBACK, ROLLED_BACK};
 use muster_api::names::finalizer::REPLICA_SET as FINALIZER;
 use muster_api::replica_set::{CascadePolicy, ManifestWorkReplicaSet, ReplicaSetStatus};
 use muster_api::{Key, Meta};
@@ -14,7 +14,7 @@ use muster_fleet::rollout::plan::{self, Lane, Observed, Target};
 use muster_fleet::rollout::progress::Gauge;
 use muster_fleet::rollout::render;
 use muster_fleet::rollout::report::{Mark, Phase, Report, last_complete};
-use muster_fleet::rollout::revision::{COMPLETE, HALTED, Record};
+use muster_fleet::rollout::revision::{COMPLETE, HALTED, Record, Rollback};
 use muster_fleet::rollout::{approval, choice, label_of};
 use muster_fleet::work::features;
 use muster_runtime::{Error, Request, Result};
@@ -101,7 +101,13 @@ impl Controller<'_> {
             let patch = json!({"metadata": {"finalizers": set.metadata.finalizers_with(FINALIZER)}});
             set = self.sets.write(&Request::amend(&*set, patch)).await?;
         }
-        let (meta, (hash, blueprint)) = (&set.metadata, memory.prepare(&set));
+        let (hash, blueprint) = memory.prepare(&set);
+        // Left in place, the note would seem true again if that revision were applied once more.
+        if set.metadata.annotation(ROLLED_BACK).is_some() && Rollback::of(&set.metadata, &hash).is_none() {
+            let patch = json!({"metadata": {"annotations": {ROLLED_BACK: null}}});
+            set = self.sets.write(&Request::amend(&*set, patch)).await?;
+        }
+        let meta = &set.metadata;
         let blueprint = match (blueprint, misuse(meta)) {
             (_, Some((reason, why))) => {
                 return self.stop(&set, (0, &hash), Phase::Invalid, reason, &why).await;
