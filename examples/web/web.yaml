@@ -1,8 +1,9 @@
 # A web server behind a Service, for several clusters at once.
 #
-#   muster apply -f examples/web --to cluster1,cluster2
+#   muster apply -f examples/web --to cluster1,cluster2 --wait applied
 #
-# "Applied" means that the objects exist. A local fleet has no nodes, so its pods never run.
+# A local fleet has no nodes, so the pods never run and the work never becomes healthy.
+# On real clusters, leave out --wait applied, and the command returns once the pods are ready.
 apiVersion: v1
 kind: Namespace
 metadata:

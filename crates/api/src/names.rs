@@ -54,6 +54,8 @@ pub mod label {
     pub const DECISION_GROUP_INDEX: &str = "cluster.open-cluster-management.io/decision-group-index";
     pub const DECISION_GROUP_NAME: &str = "cluster.open-cluster-management.io/decision-group-name";
     pub const MANAGED_BY: &str = "app.kubernetes.io/managed-by";
+    /// On the second and later works of a delivery that is too large for one: the delivery.
+    pub const PART_OF: &str = "muster.dev/part-of";
 }
 
 pub mod annotation {

@@ -28,6 +28,16 @@ impl Problem {
         Self { status: USAGE, ..Self::failed(cause) }
     }
 
+    /// Exit status 1, for findings that the result has told in full.
+    pub fn silent() -> Self {
+        Self::failed("")
+    }
+
+    /// The same with exit status 2, for a command whose status 1 means something else.
+    pub fn into_usage(self) -> Self {
+        Self { status: USAGE, ..self }
+    }
+
     /// Sets what to do next, in place of any earlier advice.
     pub fn next(self, step: impl fmt::Display) -> Self {
         Self { next: Some(step.to_string()), ..self }
@@ -35,7 +45,9 @@ impl Problem {
 
     /// Prints the problem to standard error.
     pub fn report(&self) -> ExitCode {
-        output::progress(self);
+        if !self.cause.is_empty() {
+            output::progress(self);
+        }
         ExitCode::from(self.status)
     }
 }

@@ -4,7 +4,7 @@
 
 use jiff::Timestamp;
 use muster_api::cluster_set::ManagedClusterSet;
-use muster_api::names::work::{APPLIED, AVAILABLE};
+use muster_api::names::work::{APPLIED, AVAILABLE, HEALTHY};
 use muster_api::placement::Placement;
 use muster_api::replica_set::ManifestWorkReplicaSet;
 use muster_api::{Key, Resource, Truth};
@@ -20,7 +20,7 @@ use crate::view::cluster::{self, Cluster};
 use crate::view::kind::{self, Kind};
 use crate::view::words::age;
 use crate::view::work::{self, Detailed};
-use crate::view::{lookup, object, placement, rollout, set};
+use crate::view::{Trouble, lookup, object, placement, rollout, set};
 
 /// List clusters, sets, placements, rollouts or works, or show one
 #[derive(clap::Args)]
@@ -90,7 +90,13 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         Kind::Set => {
             show::<ManagedClusterSet>(&Key::global(name.unwrap_or_default()), selector, global).await
         }
-        Kind::Work => show::<Detailed>(&within, selector, global).await,
+        Kind::Work => {
+            show::<Detailed>(&within, selector, global).await?;
+            if global.output == Format::Table && name.is_none() {
+                tell_of_held_evictions(cluster, global).await;
+            }
+            Ok(())
+        }
     }
 }
 
@@ -162,6 +168,22 @@ async fn read<T: Listed, As: DeserializeOwned>(
     Ok(found)
 }
 
+fn explained(cluster: &str, trouble: &Trouble) -> String {
+    format!("\n{cluster}: {}\n  next: {}\n", one_line(&trouble.summary), trouble.remedy)
+}
+
+/// The works of a held eviction are gone from the hub, so no row would tell of their objects.
+async fn tell_of_held_evictions(cluster: &str, global: &Global) {
+    let Ok(client) = global.client().await else { return };
+    let all = Scope::all(cluster::RESOURCE);
+    let scope = if cluster.is_empty() { all } else { Scope::one(cluster::RESOURCE, &Key::global(cluster)) };
+    for found in client.list::<Cluster>(&scope).await.unwrap_or_default() {
+        found
+            .held_eviction()
+            .inspect(|held| output::progress(explained(&found.metadata.name, held).trim_end()));
+    }
+}
+
 pub fn list_of(items: Vec<Value>) -> Value {
     let mut list = json!({"apiVersion": "v1", "kind": "List"});
     list["items"] = Value::Array(items);
@@ -199,16 +221,10 @@ impl Listed for Cluster {
     }
 
     fn details(found: &[Self]) -> String {
-        let explained = |cluster: &Self| {
-            let trouble = cluster.trouble()?;
-            Some(format!(
-                "\n{}: {}\n  next: {}\n",
-                cluster.metadata.name,
-                one_line(&trouble.summary),
-                trouble.remedy
-            ))
-        };
-        found.iter().filter_map(explained).collect()
+        found
+            .iter()
+            .filter_map(|cluster| Some(explained(&cluster.metadata.name, &cluster.trouble()?)))
+            .collect()
     }
 
     async fn missing(client: &Client, key: &Key) -> Problem {
@@ -219,7 +235,7 @@ impl Listed for Cluster {
 impl Listed for Detailed {
     const RESOURCE: &Resource = work::RESOURCE;
     const PLURAL: &str = "works";
-    const HEADER: &[&str] = &["CLUSTER", "NAME", "APPLIED", "AVAILABLE", "OBJECTS", "AGE", "NOTE"];
+    const HEADER: &[&str] = &["CLUSTER", "NAME", "APPLIED", "AVAILABLE", "HEALTHY", "OBJECTS", "AGE", "NOTE"];
 
     fn row(&self, now: Timestamp) -> Vec<String> {
         let status = |kind| self.current(kind).map_or("-".into(), |condition| condition.status.to_string());
@@ -228,7 +244,11 @@ impl Listed for Detailed {
             self.metadata.name.clone(),
             status(APPLIED),
             status(AVAILABLE),
-            self.objects().map_or("-".into(), |objects| objects.len().to_string()),
+            status(HEALTHY),
+            self.objects().map_or("-".into(), |objects| match objects.iter().filter(|o| o.adopted).count() {
+                0 => objects.len().to_string(),
+                adopted => format!("{} ({adopted} adopted)", objects.len()),
+            }),
             age(self.metadata.creation_timestamp, now),
             self.note(now),
         ]
@@ -242,7 +262,10 @@ impl Listed for Detailed {
             .iter()
             .flat_map(|(cluster, objects)| objects.iter().map(|object| (vec![(*cluster).clone()], object)))
             .collect();
-        if rows.is_empty() { String::new() } else { format!("\n{}", object::table(&["CLUSTER"], rows)) }
+        let objects =
+            if rows.is_empty() { String::new() } else { format!("\n{}", object::table(&["CLUSTER"], rows)) };
+        let drifted = found.iter().filter_map(|work| Some((&work.metadata.namespace, work.drift()?)));
+        objects + &drifted.map(|(cluster, drift)| explained(cluster, &drift)).collect::<String>()
     }
 
     async fn missing(client: &Client, key: &Key) -> Problem {
@@ -318,9 +341,9 @@ mod tests {
         assert_eq!(row.len(), Cluster::HEADER.len());
 
         let mut failed: Detailed = work("edge", &[(APPLIED, "False")]);
-        assert_eq!(failed.row(at(9)), ["edge", "shop", "False", "-", "0", "9s", "Applied is False"]);
+        assert_eq!(failed.row(at(9)), ["edge", "shop", "False", "-", "-", "0", "9s", "Applied is False"]);
         failed.metadata.generation = 2;
-        assert_eq!(failed.row(at(9)), ["edge", "shop", "-", "-", "-", "9s", "Waiting for the agent"]);
+        assert_eq!(failed.row(at(9)), ["edge", "shop", "-", "-", "-", "-", "9s", "Waiting for the agent"]);
         assert_eq!(failed.row(at(9)).len(), Detailed::HEADER.len());
     }
 

@@ -7,6 +7,7 @@ pub mod completions;
 pub mod delete;
 pub mod detach;
 pub mod dev;
+pub mod diff;
 pub mod get;
 pub mod hub;
 pub mod init;

@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use muster_api::names::label::MANAGED_BY;
-use muster_api::work::{ManifestWork, ManifestWorkSpec};
+use muster_api::work::{ManifestWork, ManifestWorkSpec, ResourceStatus};
 use muster_api::{Key, Resource};
 use muster_fleet::work::policy::orphans;
 use serde::Deserialize;
@@ -14,12 +14,27 @@ use serde_json::Value;
 
 use super::manifest::{Scopes, manifests_of, text};
 use super::parcel::{MANAGER, Parcel};
+use super::parts::{self, Held};
+use crate::view::Trouble;
 use crate::view::object::{Identity, Outcome, Report};
 use crate::view::words::some_of;
+use crate::view::work::{Detailed, State};
 
-/// On a work: the fields of its spec, other than the workload, that the last `apply` set. Only these
-/// are removed when the input stops having them, so settings that others added stay.
-const SETTINGS: &str = "muster.dev/applied-settings";
+/// On a work: the fields of its spec, other than the workload, and muster's annotations that the last
+/// `apply` set. Only these are removed when the input stops having them, so settings that others added stay.
+pub const SETTINGS: &str = "muster.dev/applied-settings";
+
+/// The kinds without a namespace, going by both sides' manifests and by what the agent has reported.
+pub fn scopes(existing: &Value, manifests: &[Value]) -> Scopes {
+    let mut scopes = Scopes::among(manifests.iter().chain(manifests_of(existing)));
+    let reported = ResourceStatus::deserialize(&existing["status"]["resourceStatus"]).unwrap_or_default();
+    for meta in reported.manifests.iter().map(|entry| &entry.resource_meta) {
+        if meta.namespace.is_empty() && !meta.resource.is_empty() {
+            scopes.add(&meta.group, &meta.kind);
+        }
+    }
+    scopes
+}
 
 /// The objects that a work holds, and those that a parcel would put in their place.
 struct Comparison {
@@ -31,12 +46,7 @@ struct Comparison {
 impl Comparison {
     fn of(existing: &Value, manifests: &[Value]) -> Self {
         let stored = ManifestWork::deserialize(existing).unwrap_or_default();
-        let mut scopes = Scopes::among(manifests.iter().chain(manifests_of(existing)));
-        for meta in stored.status.resource_status.manifests.iter().map(|entry| &entry.resource_meta) {
-            if meta.namespace.is_empty() && !meta.resource.is_empty() {
-                scopes.add(&meta.group, &meta.kind);
-            }
-        }
+        let scopes = scopes(existing, manifests);
         let old = manifests_of(existing).iter().map(|manifest| scopes.identify(manifest)).collect();
         Self { stored, old, new: manifests.iter().map(|manifest| scopes.identify(manifest)).collect() }
     }
@@ -52,6 +62,23 @@ impl Comparison {
         };
         orphans(&self.stored.spec, &resource, &Key::new(&object.namespace, &object.name))
     }
+}
+
+/// Why the parcel, with these manifests, must not be written over what the hub has.
+pub fn objection(parcel: &Parcel, manifests: &[Value], held: &Held) -> Option<Trouble> {
+    for work in held.values().filter_map(|work| Detailed::deserialize(work).ok()) {
+        if let State::Deleting(_) = work.state() {
+            let held = work.obstacle()?;
+            return Some(Trouble { remedy: format!("Apply again once it is gone. {}", held.remedy), ..held });
+        }
+    }
+    let remedy = format!(
+        "Give these objects a work of their own with --name NAME, or say --name {} to replace that work \
+         and delete what only it holds.",
+        parcel.name
+    );
+    let summary = stranger(&parcel.holding(manifests.to_vec()), &parts::whole(held)?)?;
+    Some(Trouble::new("work-name-taken", summary, remedy))
 }
 
 /// Why `existing` seems to be some other work than the one that the parcel's derived name stands for.
@@ -82,12 +109,13 @@ pub fn dropped(existing: &Value, manifests: &[Value]) -> Vec<Report> {
 /// The work to create.
 pub fn created(parcel: &Parcel, cluster: &str) -> Value {
     let mut work = parcel.addressed_to(cluster);
-    let settings =
-        entries(&work["spec"]).map(|(field, _)| field.as_str()).filter(|field| *field != "workload");
-    let settings = settings.collect::<Vec<_>>().join(",");
     if let Some(annotations) = work.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut) {
         annotations.remove(SETTINGS);
     }
+    let fields = entries(&work["spec"]).map(|(field, _)| field.as_str()).filter(|field| *field != "workload");
+    let notes = entries(&work["metadata"]["annotations"]).map(|(key, _)| key.as_str());
+    let settings =
+        fields.chain(notes.filter(|key| key.starts_with("muster.dev/"))).collect::<Vec<_>>().join(",");
     if !settings.is_empty() {
         work["metadata"]["annotations"][SETTINGS] = settings.into();
     }
@@ -100,8 +128,10 @@ pub fn updated(parcel: &Parcel, existing: &Value) -> Option<Value> {
     let mut work = existing.clone();
     let annotations = work.pointer_mut("/metadata/annotations").and_then(Value::as_object_mut);
     let earlier = annotations.and_then(|annotations| annotations.remove(SETTINGS)).unwrap_or_default();
-    if let Some(spec) = work["spec"].as_object_mut() {
-        spec.retain(|field, _| !earlier.as_str().unwrap_or_default().split(',').any(|set| set == field));
+    for pointer in ["/spec", "/metadata/annotations"] {
+        if let Some(map) = work.pointer_mut(pointer).and_then(Value::as_object_mut) {
+            map.retain(|key, _| !earlier.as_str().unwrap_or_default().split(',').any(|set| set == key));
+        }
     }
     for (field, value) in entries(&wanted["spec"]) {
         work["spec"][field] = value.clone();
@@ -204,6 +234,17 @@ mod tests {
         let written = updated(&larger, &existing).unwrap();
         existing["spec"]["workload"]["manifests"] = larger.manifests().into();
         assert_eq!(written, existing);
+    }
+
+    #[test]
+    fn a_flag_that_is_left_out_is_undone_but_what_others_annotated_stays() {
+        let mut limited = parcel(&["Pod a"]);
+        limited.annotate("muster.dev/adopt", Some("never"));
+        let mut existing = created(&limited, "edge");
+        existing["metadata"]["annotations"]["muster.dev/drift"] = "report".into();
+        assert_eq!(updated(&limited, &existing), None);
+        let written = updated(&parcel(&["Pod a"]), &existing).unwrap();
+        assert_eq!(written["metadata"]["annotations"], json!({"muster.dev/drift": "report"}));
     }
 
     #[test]

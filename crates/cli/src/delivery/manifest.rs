@@ -101,3 +101,11 @@ pub fn tidy(manifest: &mut Value) {
         metadata.retain(|field, value| !empty(value) && !SERVER_OWNED.contains(&field.as_str()));
     }
 }
+
+/// The hub measures Go's JSON, which spells `<`, `>` and `&` in six bytes each, and so the two line separators.
+pub fn stored_size(manifest: &Value) -> usize {
+    let json = manifest.to_string();
+    json.len()
+        + 5 * json.matches(['<', '>', '&']).count()
+        + 3 * json.matches(['\u{2028}', '\u{2029}']).count()
+}

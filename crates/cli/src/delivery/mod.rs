@@ -1,10 +1,21 @@
-//! What `apply` and `delete` share: turning files into works, judging what writing one would change,
-//! and waiting for the agent.
+//! What `apply`, `diff` and `delete` share: turning files into works, judging what writing them would
+//! change, and waiting for the agent.
 
+pub mod board;
 pub mod change;
-mod manifest;
+pub mod destination;
+pub mod direct;
+mod helm;
+pub mod manifest;
 mod naming;
+pub mod order;
+mod pace;
 pub mod parcel;
+pub mod parts;
+pub mod placed;
+pub mod secrets;
+pub mod sources;
+mod split;
 pub mod wait;
 
 use std::collections::BTreeSet;
@@ -12,7 +23,6 @@ use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use muster_diagnose::input;
-use muster_fleet::registration::is_dns_label;
 
 use self::parcel::Parcel;
 use crate::output;
@@ -29,26 +39,17 @@ pub fn read(paths: &[PathBuf], name: Option<&str>, namespace: Option<&str>) -> R
         output::progress("Reading manifests from the terminal; end with Ctrl-D.");
     }
     let documents = input::read(paths, io::stdin().lock()).map_err(Problem::usage)?;
+    let (documents, notes) = helm::sift(documents);
+    notes.iter().for_each(|note| output::progress(output::one_line(note)));
+    if documents.is_empty() {
+        return Err(Problem::usage("the input has nothing but Helm hooks").next("Render the whole chart."));
+    }
     let source = paths.first().filter(|path| path.as_os_str() != "-").map(|path| {
         // `.` and `..` are called what the folder is called.
         let unnamed = path.file_name().is_none();
         unnamed.then(|| path.canonicalize().ok()).flatten().unwrap_or_else(|| path.clone())
     });
     parcel::pack(documents, &parcel::Options { source: source.as_deref(), name, namespace })
-}
-
-/// The clusters that a flag names, sorted and each once.
-pub fn clusters(names: &[String]) -> Result<Vec<&str>, Problem> {
-    let names: BTreeSet<_> = names.iter().map(|name| name.trim()).filter(|name| !name.is_empty()).collect();
-    let next = "Give names as `muster get clusters` shows them, with commas in between.";
-    match names.iter().find(|name| !is_dns_label(name)) {
-        Some(name) => Err(Problem::usage(format!(
-            "{name:?} cannot be a cluster's name, which has at most 63 lower-case letters, digits and hyphens"
-        ))
-        .next(next)),
-        None if names.is_empty() => Err(Problem::usage("no cluster is named").next(next)),
-        None => Ok(names.into_iter().collect()),
-    }
 }
 
 /// One problem for all that went wrong, saying each thing once however many clusters show it.
@@ -82,14 +83,6 @@ pub fn refusal(doing: &str, work: &str, error: &muster_runtime::Error) -> Troubl
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn clusters_are_sorted_and_named_once() {
-        assert_eq!(clusters(&["b", " a", "b", ""].map(String::from)), Ok(vec!["a", "b"]));
-        for wrong in ["", "a b", "../a", "Edge"] {
-            assert!(clusters(&[wrong.into()]).is_err(), "{wrong}");
-        }
-    }
 
     #[test]
     fn the_same_trouble_on_several_clusters_is_said_once() {

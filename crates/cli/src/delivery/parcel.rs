@@ -3,20 +3,22 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use muster_api::names::label::MANAGED_BY;
+use muster_api::names::label::{MANAGED_BY, PART_OF};
 use muster_api::work::GROUP;
 use muster_diagnose::input::Document;
 use muster_fleet::registration::is_dns_label;
+use muster_fleet::work::parts;
+use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::manifest::{Scopes, manifests_of, text, tidy};
-use super::naming;
+use super::manifest::{Scopes, manifests_of, stored_size, text, tidy};
+use super::split::SIZE_LIMIT;
+use super::{naming, secrets};
 use crate::problem::Problem;
+use crate::view::Trouble;
 use crate::view::object::Identity;
 use crate::view::work::RESOURCE;
 
-/// What the hub admits as the manifests of one work, in bytes of JSON.
-const SIZE_LIMIT: usize = 512_000;
 pub const MANAGER: &str = "muster";
 
 #[derive(Default)]
@@ -29,7 +31,7 @@ pub struct Options<'a> {
 }
 
 /// A work that is not yet addressed to a cluster.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Parcel {
     pub name: String,
     /// Nobody chose the name, so a work that has it already may be something else altogether.
@@ -50,6 +52,49 @@ impl Parcel {
         manifests_of(&self.work)
     }
 
+    pub fn annotations(&self) -> BTreeMap<String, String> {
+        Deserialize::deserialize(&self.work["metadata"]["annotations"]).unwrap_or_default()
+    }
+
+    /// `None` removes it.
+    pub fn annotate(&mut self, key: &str, value: Option<&str>) {
+        if let Some(value) = value {
+            self.work["metadata"]["annotations"][key] = value.into();
+        } else if let Some(Value::Object(all)) = self.work.pointer_mut("/metadata/annotations") {
+            all.remove(key);
+        }
+    }
+
+    /// The same work with other manifests.
+    pub fn holding(&self, manifests: Vec<Value>) -> Self {
+        let scopes = Scopes::among(self.manifests().iter().chain(&manifests));
+        let objects = manifests.iter().map(|manifest| scopes.identify(manifest)).collect();
+        let mut work = self.work.clone();
+        work["spec"]["workload"]["manifests"] = manifests.into();
+        Self { name: self.name.clone(), derived: self.derived, objects, work }
+    }
+
+    /// One of the works that share its manifests, counted from 1.
+    pub fn part(&self, number: usize, manifests: Vec<Value>) -> Result<Self, Trouble> {
+        let mut part = self.holding(manifests);
+        if number == 1 {
+            return Ok(part);
+        }
+        // The agent holds each of these against the work's own manifests, so they cannot be shared out.
+        if !self.work["spec"]["manifestConfigs"].is_null() {
+            let summary = format!("work {} needs several parts, and has manifestConfigs", self.name);
+            return Err(Trouble::new("work-too-large", summary, "Divide it into several ManifestWorks."));
+        }
+        part.name = parts::name(&self.name, number);
+        if let Some(why) = naming::problem(&part.name) {
+            let summary = format!("{} cannot be the name of a part: {why}", part.name);
+            return Err(Trouble::new("work-too-large", summary, "Choose a shorter name with --name."));
+        }
+        part.work["metadata"]["name"] = part.name.as_str().into();
+        part.work["metadata"]["labels"][PART_OF] = parts::label(&self.name).into();
+        Ok(part)
+    }
+
     /// `origin` says where the manifest at a position came from.
     fn checked(
         name: String,
@@ -62,6 +107,17 @@ impl Parcel {
                 .next("Choose another with --name."));
         }
         work["metadata"]["name"] = name.as_str().into();
+        for field in ["labels", "annotations"] {
+            if Option::<BTreeMap<String, String>>::deserialize(&work["metadata"][field]).is_err() {
+                return Err(Problem::usage(format!("the {field} of work {name} must map names to strings"))
+                    .next("Put numbers, true and false in quotes."));
+            }
+        }
+        let manifests = work.pointer_mut("/spec/workload/manifests").and_then(Value::as_array_mut);
+        for (position, manifest) in manifests.into_iter().flatten().enumerate() {
+            secrets::normalise(manifest)
+                .map_err(|why| Problem::usage(format!("{}: {why}", origin(position))))?;
+        }
         let manifests = manifests_of(&work);
         let scopes = Scopes::among(manifests);
         let objects: Vec<_> = manifests.iter().map(|manifest| scopes.identify(manifest)).collect();
@@ -74,30 +130,15 @@ impl Parcel {
                 return Err(Problem::usage(cause).next("Remove one of the two, or give it another name."));
             }
         }
-        let sizes: Vec<_> = manifests.iter().map(stored_size).collect();
-        let total: usize = sizes.iter().sum();
-        if let Some((largest, size)) = sizes.iter().enumerate().max_by_key(|(_, size)| **size)
-            && total > SIZE_LIMIT
+        if let Some((position, size)) =
+            manifests.iter().map(stored_size).enumerate().find(|(_, n)| *n > SIZE_LIMIT)
         {
-            let cause = format!(
-                "the objects take {total} bytes, and a work holds {SIZE_LIMIT}; the largest is {} at {}, with {size}",
-                objects[largest],
-                origin(largest)
-            );
-            return Err(Problem::usage(cause).next(if *size > SIZE_LIMIT {
-                "Make that object smaller: no work can carry it."
-            } else {
-                "Apply them in several parts, each under its own --name."
-            }));
+            let (object, origin) = (&objects[position], origin(position));
+            let cause = format!("{object} at {origin} takes {size} bytes, and a work holds {SIZE_LIMIT}");
+            return Err(Problem::usage(cause).next("Make that object smaller: no work can carry it."));
         }
         Ok(Self { name, derived, objects, work })
     }
-}
-
-/// The hub measures Go's JSON, which spells `<`, `>` and `&` in six bytes each.
-fn stored_size(manifest: &Value) -> usize {
-    let json = manifest.to_string();
-    json.len() + 5 * json.matches(['<', '>', '&']).count()
 }
 
 /// One work for ordinary objects, or else each ManifestWork as it is, sorted by name.
@@ -293,10 +334,7 @@ pub mod tests {
                 "Pod default/a is given twice, at in.yaml:1 and at in.yaml:2",
             ),
             (vec![object("Namespace a"), object("Namespace x/a")], "Namespace a is given twice"),
-            (
-                vec![sized("a", "x".repeat(300_000)), sized("b", "x".repeat(300_001))],
-                "largest is Secret default/b at in.yaml:2",
-            ),
+            (vec![a(), sized("b", "x".repeat(512_000))], "Secret default/b at in.yaml:2 takes"),
             (vec![sized("a", "<".repeat(100_000))], "no work can carry it"),
             (vec![a(), work("w", &[a()])], "mixes a ManifestWork (in.yaml:2) with other objects (in.yaml:1)"),
             (vec![work("w", &[])], "in.yaml:1: the ManifestWork has no manifests"),

@@ -8,9 +8,9 @@ use muster_api::Key;
 use muster_runtime::{Cache, Client, Error, Scope};
 use tokio::time::timeout;
 
-use crate::output;
+use super::board::Board;
 use crate::view::Trouble;
-use crate::view::work::{Detailed, RESOURCE, State};
+use crate::view::work::{Detailed, RESOURCE};
 
 /// Some failures clear by themselves, as when a CRD was only just created. One that lasts this long
 /// is final, and any other obstacle is by then worth a line.
@@ -47,6 +47,7 @@ pub async fn follow(
     key: &Key,
     uid: &str,
     limit: Duration,
+    board: &Board,
     done: impl Fn(&Detailed) -> bool,
 ) -> End {
     let cache = Cache::<Detailed>::new(client, Scope::one(RESOURCE, key));
@@ -55,16 +56,18 @@ pub async fn follow(
         loop {
             let Some(work) = read()?.filter(|work| !done(work)) else { return read() };
             let obstacle = work.obstacle();
+            let say = |lasted| {
+                obstacle.iter().for_each(|found| board.waiting(&key.namespace, &found.summary, lasted))
+            };
+            say(false);
             let moved = |now: &Detailed| done(now) || now.obstacle() != obstacle;
             let change =
                 || cache.until(|_| read().ok().flatten().is_none_or(|now| moved(&now)).then_some(()));
             if timeout(SETTLING, change()).await.is_err() {
-                if matches!(work.state(), State::Failed(_)) {
+                if work.is_broken() {
                     return read();
                 }
-                if let Some(Trouble { summary, .. }) = &obstacle {
-                    output::progress(format!("{}: waiting: {}", key.namespace, output::one_line(summary)));
-                }
+                say(true);
                 change().await;
             }
         }

@@ -1,7 +1,9 @@
 //! Where a cluster stands, and what keeps it from being in order.
 
 use muster_api::cluster::{ClusterVersion, ManagedCluster};
-use muster_api::names::cluster::{ACCEPTED, AVAILABLE, CERTIFICATE_ROTATED, CLOCK_SYNCED, DELETING, JOINED};
+use muster_api::names::cluster::{
+    ACCEPTED, AVAILABLE, CERTIFICATE_ROTATED, CLOCK_SYNCED, DELETING, EVICTION_HELD, JOINED,
+};
 use muster_api::{Conditions, Kind, Resource, Truth};
 use serde::Deserialize;
 
@@ -54,7 +56,7 @@ impl Cluster {
 
     /// The first thing that is wrong, in the order in which things must come right.
     pub fn trouble(&self) -> Option<Trouble> {
-        self.closed().or_else(|| self.away()).or_else(|| self.ailing())
+        self.closed().or_else(|| self.away()).or_else(|| self.held_eviction()).or_else(|| self.ailing())
     }
 
     /// Why no work can be given to it.
@@ -110,6 +112,14 @@ impl Cluster {
         }
     }
 
+    /// Objects whose works have vanished, and that the agent keeps until someone decides.
+    pub fn held_eviction(&self) -> Option<Trouble> {
+        let held = self.status.conditions.get(EVICTION_HELD).filter(|held| held.status == Truth::True)?;
+        let remedy =
+            "Put the works back to keep their objects, or run that command to have the objects deleted.";
+        Some(Trouble::new("cluster-eviction-held", format!("an eviction is held. {}", held.message), remedy))
+    }
+
     /// What will cut it off if it is left as it is.
     fn ailing(&self) -> Option<Trouble> {
         let name = &self.metadata.name;
@@ -140,6 +150,7 @@ mod tests {
             (true, READY[..2].to_vec(), "cluster-silent", "muster agent"),
             (true, SILENT.to_vec(), "cluster-silent", "muster agent"),
             (true, vec![READY[0], READY[1], (AVAILABLE, "False")], "cluster-unavailable", "API server"),
+            (true, ready_but((EVICTION_HELD, "True")), "cluster-eviction-held", "Put the works back"),
             (true, ready_but((CLOCK_SYNCED, "False")), "cluster-clock-skewed", "clocks"),
             (
                 true,

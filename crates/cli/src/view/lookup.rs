@@ -27,6 +27,10 @@ pub async fn find<T: DeserializeOwned>(
 /// A cluster that must exist. `None` means that the user may not read it, as is usual for someone
 /// whose rights end at the cluster's namespace.
 pub async fn cluster(client: &Client, name: &str) -> Result<Option<Cluster>, Problem> {
+    cluster_as(client, name).await
+}
+
+pub async fn cluster_as<T: DeserializeOwned>(client: &Client, name: &str) -> Result<Option<T>, Problem> {
     match client.ask(&Request::get(cluster::RESOURCE, &Key::global(name))).await {
         Err(error) if error.code() == Some(403) => Ok(None),
         Err(error) if error.is_not_found() && !lacks_kind(&error) => Err(no_cluster(client, name).await),

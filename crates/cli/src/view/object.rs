@@ -56,28 +56,45 @@ pub struct Report {
     #[serde(flatten)]
     pub object: Identity,
     pub outcome: Outcome,
-    /// The agent's words, if something is wrong.
+    /// `None` if the agent does not say.
+    pub health: Option<Health>,
+    /// It existed before its work.
+    pub adopted: bool,
+    /// `ReportOnly` or `Contested` while it differs from its manifest, and `Repaired` once it did.
+    pub drift: Option<String>,
+    /// The agent's words, if something is wrong or under way.
     pub message: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Health {
+    Ready,
+    Settling,
+    Unhealthy,
 }
 
 impl Report {
     pub fn new(object: Identity, outcome: Outcome) -> Self {
-        Self { object, outcome, message: None }
+        Self { object, outcome, health: None, adopted: false, drift: None, message: None }
     }
 }
 
 /// A table of objects. The cells of `header` come first in each row, and say whose object it is.
 pub fn table<'a>(header: &[&str], rows: impl IntoIterator<Item = (Vec<String>, &'a Report)>) -> String {
     let rows: Vec<_> = rows.into_iter().collect();
+    let judged = rows.iter().any(|(_, report)| report.health.is_some());
     let explained = rows.iter().any(|(_, report)| report.message.is_some());
-    let header = [header, &["OBJECT", "OUTCOME"], if explained { &["MESSAGE"] } else { &[] }].concat();
-    let cells = |(first, report): (Vec<String>, &Report)| {
-        [
-            first,
-            vec![report.object.to_string(), report.outcome.to_string()],
-            Vec::from_iter(report.message.clone()),
-        ]
-        .concat()
+    let mut header = [header, &["OBJECT", "OUTCOME"]].concat();
+    header.extend(judged.then_some("HEALTH").into_iter().chain(explained.then_some("MESSAGE")));
+    let cells = |(mut cells, report): (Vec<String>, &Report)| {
+        let adopted = if report.adopted { ", adopted" } else { "" };
+        cells.extend([report.object.to_string(), format!("{}{adopted}", report.outcome)]);
+        cells.extend(
+            judged.then(|| report.health.map_or("-".into(), |health| format!("{health:?}").to_lowercase())),
+        );
+        cells.extend(report.message.clone());
+        cells
     };
     crate::output::table(&header, rows.into_iter().map(cells))
 }

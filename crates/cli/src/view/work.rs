@@ -2,19 +2,21 @@
 
 use jiff::{SignedDuration, Timestamp};
 use muster_api::names::label::AGGREGATE_TO_WORK;
-use muster_api::names::work::{APPLIED, AVAILABLE, DELETING};
+use muster_api::names::work::{ADOPTED, APPLIED, AVAILABLE, DELETING, DRIFTED, HEALTHY};
 use muster_api::work::{ManifestStatus, ManifestWork, ResourceStatus};
 use muster_api::{Condition, Conditions, Kind, Resource, Truth, Unread};
 use serde::Deserialize;
 
 use super::cluster::check_agent;
-use super::object::{Outcome, Report};
+use super::object::{Health, Outcome, Report};
 use super::words::age;
 use super::{Head, Trouble};
 
 pub const RESOURCE: &Resource = ManifestWork::RESOURCE;
 /// How long a work may be on its way in or out before that counts as being stuck.
 const PATIENCE: SignedDuration = SignedDuration::from_secs(15);
+/// The same for becoming ready. It is what Kubernetes gives a Deployment.
+const READY_WITHIN: SignedDuration = SignedDuration::from_secs(600);
 
 /// A work without its manifests and, unless it is [`Detailed`], without the status of each.
 #[derive(Clone, Debug, Default, Deserialize)]
@@ -39,7 +41,14 @@ pub enum State<'a> {
     Unseen,
     /// Everything is written, but not yet reported to exist.
     Unconfirmed,
+    /// It is held back until another work is healthy.
+    Waiting(&'a str),
+    /// Its objects exist, and the agent says nothing of their health.
     Applied,
+    /// Its objects exist, and some are not ready yet.
+    Settling(&'a str),
+    Healthy,
+    Unhealthy(&'a str),
     Failed(&'a str),
     /// With what the agent says is left, once it has begun.
     Deleting(Option<&'a str>),
@@ -54,12 +63,40 @@ impl<Objects: Default> Work<Objects> {
         if self.metadata.deletion_timestamp.is_some() {
             return State::Deleting(self.status.conditions.get(DELETING).map(|c| c.message.as_str()));
         }
-        match (self.current(APPLIED), self.current(AVAILABLE)) {
-            (None, _) => State::Unseen,
-            (Some(bad), _) | (_, Some(bad)) if bad.status != Truth::True => State::Failed(&bad.message),
-            (_, None) => State::Unconfirmed,
-            _ => State::Applied,
+        let health = self.current(HEALTHY).map(|health| (health.status, health.message.as_str()));
+        match (self.current(APPLIED), self.current(AVAILABLE), health) {
+            (None, _, Some((Truth::False, why))) => State::Unhealthy(why),
+            (None, _, Some((Truth::Unknown, what))) => State::Waiting(what),
+            (None, ..) => State::Unseen,
+            (Some(bad), ..) | (_, Some(bad), _) if bad.status != Truth::True => State::Failed(&bad.message),
+            (.., Some((Truth::False, why))) => State::Unhealthy(why),
+            (_, None, _) => State::Unconfirmed,
+            (.., None) => State::Applied,
+            (.., Some((Truth::Unknown, what))) => State::Settling(what),
+            (.., Some((Truth::True, _))) => State::Healthy,
         }
+    }
+
+    pub fn is_broken(&self) -> bool {
+        matches!(self.state(), State::Failed(_) | State::Unhealthy(_))
+    }
+
+    /// Whether everything is written and exists, ready or not.
+    pub fn is_applied(&self) -> bool {
+        let holds = |kind| self.current(kind).is_some_and(|condition| condition.status == Truth::True);
+        self.metadata.deletion_timestamp.is_none() && holds(APPLIED) && holds(AVAILABLE)
+    }
+
+    /// A difference from the manifests that the agent does not repair, or cannot keep repaired.
+    pub fn drift(&self) -> Option<Trouble> {
+        let drifted = self.current(DRIFTED).filter(|drifted| drifted.status == Truth::True)?;
+        let remedy = if drifted.reason == "Contested" {
+            "Stop the other writer, or take the field out of the manifest and apply again."
+        } else {
+            "Undo the change, put it into the manifests, or apply with --drift repair."
+        };
+        let summary = format!("work {} has drifted. {}", self.metadata.name, drifted.message);
+        Some(Trouble::new("work-drifted", summary, remedy))
     }
 
     /// What stands between the work and where it should be, however briefly.
@@ -73,17 +110,25 @@ impl<Objects: Default> Work<Objects> {
         let release = |what| {
             format!("Get the controller behind the finalizer running, or take the finalizer off {what}.")
         };
+        let look = format!("muster get work {name} --cluster {cluster}");
         Some(match self.state() {
-            State::Applied => return None,
+            State::Applied | State::Healthy => return None,
+            State::Waiting(what) => Trouble::new(
+                "work-waiting",
+                format!("work {name} is held back. {what}"),
+                format!("muster get works --cluster {cluster}"),
+            ),
+            State::Settling(what) => {
+                Trouble::new("work-not-ready", format!("work {name} is not ready. {what}"), look)
+            }
+            State::Unhealthy(why) => {
+                Trouble::new("work-unhealthy", format!("work {name} is unhealthy. {why}"), look)
+            }
             State::Unseen => pending("has not been picked up by the agent"),
             State::Unconfirmed => {
                 pending("is written, but the agent has not confirmed that its objects exist")
             }
-            State::Failed(why) => Trouble::new(
-                "work-failed",
-                format!("work {name} failed. {why}"),
-                format!("muster get work {name} --cluster {cluster}"),
-            ),
+            State::Failed(why) => Trouble::new("work-failed", format!("work {name} failed. {why}"), look),
             State::Deleting(_) if !finalizers.iter().any(|f| f == muster_api::names::finalizer::WORK) => {
                 held(
                     &format!("The agent is done, but the work has the finalizer {}", finalizers.join(", ")),
@@ -103,20 +148,30 @@ impl<Objects: Default> Work<Objects> {
         })
     }
 
-    /// The obstacle, if it is a failure or has lasted.
+    /// The obstacle, if it is a failure or has lasted, or else drift.
     pub fn trouble(&self, now: Timestamp) -> Option<Trouble> {
         let Head { deletion_timestamp, edited, creation_timestamp, .. } = self.metadata;
         let since = deletion_timestamp.or(edited).or(creation_timestamp);
-        let recent = since.is_some_and(|since| now.duration_since(since) < PATIENCE);
-        self.obstacle().filter(|_| !recent || matches!(self.state(), State::Failed(_)))
+        let (since, patience) = match self.state() {
+            State::Settling(_) | State::Waiting(_) => {
+                (since.max(self.current(HEALTHY).map(|health| health.last_transition_time)), READY_WITHIN)
+            }
+            _ => (since, PATIENCE),
+        };
+        let recent = since.is_some_and(|since| now.duration_since(since) < patience);
+        self.obstacle().filter(|_| !recent || self.is_broken()).or_else(|| self.drift())
     }
 
     /// A few words for a table's last column.
     pub fn note(&self, now: Timestamp) -> String {
         match self.state() {
-            State::Applied => String::new(),
+            State::Applied | State::Healthy => {
+                self.current(DRIFTED).map_or(String::new(), |drift| drift.message.clone())
+            }
             State::Unseen | State::Unconfirmed => "Waiting for the agent".into(),
-            State::Failed(why) => why.into(),
+            State::Failed(why) | State::Unhealthy(why) | State::Settling(why) | State::Waiting(why) => {
+                why.into()
+            }
             State::Deleting(left) => {
                 let since = age(self.metadata.deletion_timestamp, now);
                 format!("Being deleted for {since}. {}", left.unwrap_or_default())
@@ -145,7 +200,20 @@ fn report(entry: &ManifestStatus) -> Report {
         (_, Some(found)) if found.status == Truth::False => (Outcome::Missing, Some(found)),
         (_, found) => (Outcome::Applied, found.filter(|found| found.status == Truth::Unknown)),
     };
-    Report { object: (&entry.resource_meta).into(), outcome, message: why.map(|why| why.message.clone()) }
+    let (health, drift) = (entry.conditions.get(HEALTHY), entry.conditions.get(DRIFTED));
+    let unready = health.filter(|health| health.status != Truth::True);
+    Report {
+        object: (&entry.resource_meta).into(),
+        outcome,
+        health: health.map(|health| match health.status {
+            Truth::True => Health::Ready,
+            Truth::Unknown => Health::Settling,
+            Truth::False => Health::Unhealthy,
+        }),
+        adopted: entry.conditions.is_true(ADOPTED),
+        drift: drift.map(|drift| drift.reason.clone()),
+        message: why.or(unready).or(drift).map(|why| why.message.clone()),
+    }
 }
 
 #[cfg(test)]
@@ -163,6 +231,10 @@ mod tests {
             (&[(AVAILABLE, "False")], State::Unseen),
             (&[(APPLIED, "True")], State::Unconfirmed),
             (&DELIVERED, State::Applied),
+            (&[(HEALTHY, "Unknown")], State::Waiting("Healthy is Unknown")),
+            (&[DELIVERED[0], DELIVERED[1], (HEALTHY, "True")], State::Healthy),
+            (&[DELIVERED[0], DELIVERED[1], (HEALTHY, "Unknown")], State::Settling("Healthy is Unknown")),
+            (&[DELIVERED[0], DELIVERED[1], (HEALTHY, "False")], State::Unhealthy("Healthy is False")),
             (&[(APPLIED, "False"), (AVAILABLE, "False")], State::Failed("Applied is False")),
             (&[(APPLIED, "True"), (AVAILABLE, "False")], State::Failed("Available is False")),
         ] {
@@ -186,6 +258,20 @@ mod tests {
             work::<Unread>("edge", &[(APPLIED, "False")]).trouble(at(0)).unwrap().cause,
             "work-failed"
         );
+    }
+
+    #[test]
+    fn ill_health_and_drift_are_trouble_at_once_and_settling_after_a_while() {
+        for (condition, second, cause) in [
+            ((HEALTHY, "False"), 0, Some("work-unhealthy")),
+            ((HEALTHY, "Unknown"), 599, None),
+            ((HEALTHY, "Unknown"), 600, Some("work-not-ready")),
+            ((DRIFTED, "True"), 0, Some("work-drifted")),
+            ((DRIFTED, "False"), 999, None),
+        ] {
+            let work: Work = work("edge", &[DELIVERED[0], DELIVERED[1], condition]);
+            assert_eq!(work.trouble(at(second)).map(|found| found.cause), cause, "{condition:?}");
+        }
     }
 
     #[test]

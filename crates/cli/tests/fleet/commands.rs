@@ -13,7 +13,11 @@ async fn every_example_is_delivered_shown_and_deleted() {
     let examples: Vec<_> = examples.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
     assert!(examples.contains(&"hello".into()));
     for example in &examples {
-        muster(&rig.hub, &format!("apply -f examples/{example} --to {name}")).await.says(0, &["applied"]);
+        // No pod can run here.
+        let wait = if example == "web" { "--wait applied" } else { "" };
+        muster(&rig.hub, &format!("apply -f examples/{example} --to {name} {wait}"))
+            .await
+            .says(0, &["applied"]);
     }
     rig.assert_quiet().await;
     let before = rig.hub.get(WORK, &rig.at("hello")).await;

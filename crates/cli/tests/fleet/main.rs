@@ -1,6 +1,7 @@
 //! The `muster` binary against real API servers, as one test program so that they can be shared.
 
 mod admission;
+mod applying;
 mod commands;
 mod crashes;
 mod delivery;

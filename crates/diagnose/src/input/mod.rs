@@ -74,6 +74,14 @@ pub fn read(paths: &[PathBuf], mut stdin: impl Read) -> Result<Vec<Document>, Er
     Ok(reader.documents)
 }
 
+/// Reads the documents of one YAML or JSON file of settings, which need not be Kubernetes objects.
+pub fn read_values(path: &Path) -> Result<Vec<Value>, Error> {
+    let (mut reader, name) = (Reader::default(), path.display().to_string());
+    let bytes = reader.load(&name, files::open(path)?)?;
+    let trees = text::parse(&name, &bytes, &mut reader.budget).map_err(|fault| fault.in_file(&name))?;
+    Ok(trees.into_iter().map(|tree| tree.value).filter(|value| !value.is_null()).collect())
+}
+
 fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }

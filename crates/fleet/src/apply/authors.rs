@@ -66,6 +66,19 @@ pub fn inherit(object: &Value, owner_uid: &str, manager: &str) -> Option<Value> 
     Some(entries.into())
 }
 
+/// The `managedFields` of an object that one owner leaves to another. While the leaver is on record for a
+/// field, the other cannot remove it. The leaver is known by having applied its owner reference.
+pub fn bequeath(object: &Value, owner_uid: &str) -> Option<Value> {
+    let entries = object["metadata"]["managedFields"].as_array()?;
+    let reference = format!(r#"k:{{"uid":"{owner_uid}"}}"#);
+    let left = |entry: &&Value| {
+        entry["operation"] == "Apply"
+            && entry["fieldsV1"]["f:metadata"]["f:ownerReferences"].get(&reference).is_some()
+    };
+    let (leaving, kept): (Vec<_>, Vec<_>) = entries.iter().partition(left);
+    (!leaving.is_empty() && !kept.is_empty()).then(|| kept.into_iter().cloned().collect())
+}
+
 #[cfg(test)]
 mod tests {
     use serde_json::json;

@@ -9,7 +9,7 @@ mod order;
 mod ownership;
 mod step;
 
-pub use authors::{describe_drift, inherit};
+pub use authors::{bequeath, describe_drift, inherit};
 pub use desired::{Desired, Malformed};
 pub use drift::{covers, disagreement};
 pub use ignore::Ignored;

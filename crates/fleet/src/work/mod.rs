@@ -5,6 +5,7 @@ pub mod executor;
 pub mod features;
 pub mod feedback;
 pub mod inventory;
+pub mod parts;
 pub mod policy;
 pub mod record;
 pub mod rules;

@@ -53,11 +53,12 @@ fn awaited(work: &ManifestWork) -> impl Iterator<Item = &str> {
         .filter(|name| !name.is_empty())
 }
 
-/// The work of that name, and those made by a replica set of that name.
+/// The work of that name, those made by a replica set of that name, and the further parts of either.
 fn called<'a>(name: &'a str, all: &'a [&'a ManifestWork]) -> impl Iterator<Item = &'a ManifestWork> {
-    let set_is = move |set: &str| set == name || set.split_once('.').is_some_and(|(_, set)| set == name);
+    let is = move |other: &str| super::parts::number(name, other).is_some();
+    let set_is = move |set: &str| is(set) || set.split_once('.').is_some_and(|(_, set)| is(set));
     all.iter().copied().filter(move |work| {
-        work.metadata.name == name || work.metadata.label(label::REPLICA_SET).is_some_and(set_is)
+        is(&work.metadata.name) || work.metadata.label(label::REPLICA_SET).is_some_and(set_is)
     })
 }
 

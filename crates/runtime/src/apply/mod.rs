@@ -13,7 +13,7 @@ mod tracker;
 use std::sync::Arc;
 
 use muster_api::{Key, OwnerReference, Resource};
-use muster_fleet::apply::{Desired, Live, Removal, removal};
+use muster_fleet::apply::{Desired, Live, Removal, bequeath, removal};
 use serde_json::json;
 
 pub use self::arrivals::Arrivals;
@@ -80,7 +80,13 @@ impl Engine {
         let request = match removal(found, uid, owner, orphan) {
             Removal::Leave => return Ok(None),
             Removal::Wait(finalizers) => return Ok(Some((found.clone(), finalizers))),
-            Removal::Disown(patch) => Request::merge(resource, key, &patch),
+            Removal::Disown(mut patch) => {
+                let whole = if orphan { None } else { self.client.get(resource, key).await? };
+                if let Some(managers) = whole.and_then(|whole| bequeath(&whole, &owner.uid)) {
+                    patch["metadata"]["managedFields"] = managers;
+                }
+                Request::merge(resource, key, &patch)
+            }
             // With the version, so that an owner who has only just joined is not overlooked.
             Removal::Delete => Request::delete_if(
                 resource,

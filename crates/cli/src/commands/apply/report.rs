@@ -4,12 +4,13 @@ use std::fmt;
 use std::time::Duration;
 
 use muster_api::Key;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 use serde_json::Value;
 
-use crate::delivery::parcel::Parcel;
+use super::Goal;
+use crate::delivery::manifest::text;
+use crate::delivery::refusal;
 use crate::delivery::wait::{End, overdue};
-use crate::delivery::{change, refusal};
 use crate::view::Trouble;
 use crate::view::object::{self, Identity, Outcome, Report};
 use crate::view::work::{Detailed, State};
@@ -40,6 +41,18 @@ pub enum Change {
     Created,
     Updated,
     Unchanged,
+    /// A part that is no longer needed.
+    Removed,
+}
+
+impl Change {
+    pub fn between(before: Option<&Value>, after: &Value) -> Self {
+        match before.map(|before| text(before, "/metadata/resourceVersion")) {
+            None => Self::Created,
+            Some(version) if version == text(after, "/metadata/resourceVersion") => Self::Unchanged,
+            Some(_) => Self::Updated,
+        }
+    }
 }
 
 impl fmt::Display for Change {
@@ -51,7 +64,11 @@ impl fmt::Display for Change {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 enum Verdict {
+    Healthy,
+    /// Everything is written, and is not known to be ready.
     Applied,
+    /// Everything is written, and something is broken.
+    Unhealthy,
     /// The hub has the work, and nothing more is known.
     Submitted,
     /// The hub has the work, and the cluster is not available.
@@ -68,24 +85,41 @@ pub struct Written {
     pub dropped: Vec<Report>,
 }
 
-/// Why the parcel must not be written over `existing`.
-pub fn objection(parcel: &Parcel, existing: &Value) -> Option<Trouble> {
-    let work = Detailed::deserialize(existing).unwrap_or_default();
-    if let State::Deleting(_) = work.state() {
-        let held = work.obstacle()?;
-        return Some(Trouble { remedy: format!("Apply again once it is gone. {}", held.remedy), ..held });
+impl Written {
+    pub fn new(change: Change, work: &Value, dropped: Vec<Report>) -> Self {
+        let generation = work["metadata"]["generation"].as_i64().unwrap_or_default();
+        Self { change, uid: text(work, "/metadata/uid").into(), generation, dropped }
     }
-    let remedy = format!(
-        "Give these objects a work of their own with --name NAME, or say --name {} to replace that work \
-         and delete what only it holds.",
-        parcel.name
-    );
-    change::stranger(parcel, existing).map(|summary| Trouble::new("work-name-taken", summary, remedy))
 }
 
-/// Whether there is nothing more to wait for. A failure is not final at once: it may clear.
-pub fn is_final(work: &Detailed, generation: i64) -> bool {
-    work.metadata.generation != generation || matches!(work.state(), State::Applied | State::Deleting(_))
+/// What the wait for one work is for.
+pub struct Aim {
+    pub goal: Option<Goal>,
+    /// `None` if the cluster may not be read.
+    pub reports_health: Option<bool>,
+    pub generation: i64,
+}
+
+impl Aim {
+    fn is_met(&self, work: &Detailed) -> bool {
+        match (work.state(), self.goal) {
+            (State::Healthy, _) | (State::Applied | State::Settling(_), Some(Goal::Applied)) => true,
+            (State::Applied, None) => self.reports_health != Some(true),
+            _ => false,
+        }
+    }
+
+    /// Whether there is nothing more to wait for. A failure is not final at once: it may clear.
+    pub fn is_final(&self, work: &Detailed) -> bool {
+        work.metadata.generation != self.generation
+            || self.is_met(work)
+            || matches!(work.state(), State::Deleting(_))
+    }
+}
+
+pub fn overtaken(work: &str, how: &str) -> Trouble {
+    let summary = format!("work {work} was {how} by someone else before the agent was done");
+    Trouble::new("work-overtaken", summary, "Find out who else writes this work, then apply again.")
 }
 
 impl Delivery {
@@ -121,16 +155,27 @@ impl Delivery {
         Self { result: Verdict::Queued, problem: Some(Trouble { remedy, ..away.clone() }), ..self }
     }
 
-    /// The delivery of `generation`, given how the wait for it ended.
-    pub fn ended(mut self, end: End, generation: i64, limit: Duration) -> Self {
-        let overtaken = |how| {
-            let summary = format!("work {} was {how} by someone else before the agent was done", self.work);
-            Some(Trouble::new(
-                "work-overtaken",
-                summary,
-                "Find out who else writes this work, then apply again.",
-            ))
+    pub fn line(&self) -> String {
+        let result = match self.result {
+            Verdict::Timeout => "timed out".into(),
+            other => format!("{other:?}").to_lowercase(),
         };
+        format!("work {} {result}", self.work)
+    }
+
+    /// The deletion of a part, given how the wait for it ended.
+    pub fn removed(self, end: End, limit: Duration) -> Self {
+        let (result, problem) = match end {
+            End::Settled(None) => (Verdict::Applied, None),
+            End::Settled(Some(held)) | End::TimedOut(held) => (Verdict::Timeout, overdue(&held, limit)),
+            End::Blind(error) => (Verdict::Submitted, Some(refusal("follow", &self.work, &error))),
+        };
+        Self { result, problem, ..self }
+    }
+
+    /// The delivery, given how the wait for it ended.
+    pub fn ended(mut self, end: End, aim: &Aim, limit: Duration) -> Self {
+        let overtaken = |how| Some(overtaken(&self.work, how));
         let work = match end {
             End::Blind(error) => {
                 return Self { problem: Some(refusal("follow", &self.work, &error)), ..self };
@@ -140,17 +185,38 @@ impl Delivery {
         };
         (self.result, self.problem) = match &work {
             None => (Verdict::Failed, overtaken("deleted")),
-            Some(work) if work.metadata.generation != generation => (Verdict::Failed, overtaken("changed")),
+            Some(work) if work.metadata.generation != aim.generation => {
+                (Verdict::Failed, overtaken("changed"))
+            }
             Some(work) => {
                 self.objects = work.objects().unwrap_or(self.objects);
                 match work.state() {
-                    State::Applied => (Verdict::Applied, None),
-                    State::Failed(_) => {
+                    State::Healthy => (Verdict::Healthy, None),
+                    _ if aim.is_met(work) => (Verdict::Applied, None),
+                    state @ (State::Failed(_) | State::Unhealthy(_)) => {
                         let remedy = "Remove the cause and apply again. Until then the work stays, and the agent \
                                       keeps trying; `muster delete` withdraws it.";
+                        let verdict = if matches!(state, State::Failed(_)) {
+                            Verdict::Failed
+                        } else {
+                            Verdict::Unhealthy
+                        };
+                        (verdict, work.obstacle().map(|found| Trouble { remedy: remedy.into(), ..found }))
+                    }
+                    State::Applied | State::Settling(_) => {
+                        let silent = || {
+                            let summary = format!(
+                                "work {} is applied, but its agent has not said that it is healthy",
+                                self.work
+                            );
+                            Trouble::new("work-not-ready", summary, "")
+                        };
+                        let remedy =
+                            "Allow more time with --timeout, or use --wait applied where no pod can run."
+                                .into();
                         (
-                            Verdict::Failed,
-                            work.obstacle().map(|found| Trouble { remedy: remedy.into(), ..found }),
+                            Verdict::Timeout,
+                            Some(Trouble { remedy, ..overdue(work, limit).unwrap_or_else(silent) }),
                         )
                     }
                     _ => (Verdict::Timeout, overdue(work, limit)),
@@ -206,7 +272,10 @@ mod tests {
         let result = Deliveries {
             deliveries: vec![submitted().queued(&Trouble::new("cluster-silent", "silent", "Look."))],
         };
-        let pod = |name, outcome| json!({"group": "", "kind": "Pod", "namespace": "n", "name": name, "outcome": outcome, "message": null});
+        let pod = |name, outcome| {
+            json!({"group": "", "kind": "Pod", "namespace": "n", "name": name, "outcome": outcome,
+                   "health": null, "adopted": false, "drift": null, "message": null})
+        };
         assert_eq!(
             json!(result),
             json!({"deliveries": [{
@@ -236,9 +305,39 @@ mod tests {
             (End::TimedOut(seen(&[])), 1, Verdict::Timeout, Some("work-pending")),
             (End::Blind(Error::Fenced), 1, Verdict::Submitted, Some("hub-error")),
         ] {
-            let delivery = submitted().ended(end, generation, Duration::from_secs(1));
+            let delivery = submitted().ended(
+                end,
+                &Aim { goal: None, reports_health: Some(false), generation },
+                Duration::from_secs(1),
+            );
             assert_eq!((delivery.result, delivery.problem.map(|problem| problem.cause)), (verdict, cause));
         }
-        assert!(is_final(&seen(&DELIVERED), 1) && is_final(&seen(&[]), 0) && !is_final(&seen(&failing), 1));
+    }
+
+    #[test]
+    fn nothing_broken_succeeds_and_only_wait_applied_settles_for_less_than_healthy() {
+        for (health, goal, reports_health, verdict) in [
+            (Some("True"), None, Some(true), Verdict::Healthy),
+            (Some("False"), None, Some(true), Verdict::Unhealthy),
+            (Some("False"), Some(Goal::Applied), Some(true), Verdict::Unhealthy),
+            (Some("Unknown"), None, Some(true), Verdict::Timeout),
+            (Some("Unknown"), None, None, Verdict::Timeout),
+            (Some("Unknown"), Some(Goal::Applied), Some(true), Verdict::Applied),
+            (None, None, Some(true), Verdict::Timeout),
+            (None, None, None, Verdict::Applied),
+            (None, Some(Goal::Healthy), None, Verdict::Timeout),
+        ] {
+            let conditions: Vec<_> =
+                DELIVERED.into_iter().chain(health.map(|status| ("Healthy", status))).collect();
+            let (aim, seen) =
+                (Aim { goal, reports_health, generation: 1 }, Arc::new(work("edge", &conditions)));
+            let is_final = aim.is_final(&seen);
+            let delivery = submitted().ended(End::TimedOut(seen), &aim, Duration::from_secs(1));
+            assert_eq!(
+                (delivery.result, delivery.problem.is_none()),
+                (verdict, is_final),
+                "{health:?} {goal:?}"
+            );
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! `muster delete`: works out what is meant, and hands it to the module for that kind.
 
+mod placement;
 mod work;
 
 use std::path::PathBuf;
@@ -8,6 +9,7 @@ use clap::ValueHint;
 
 use self::work::Wanted;
 use crate::delivery;
+use crate::delivery::destination::Destination;
 use crate::delivery::wait::Patience;
 use crate::global::Global;
 use crate::problem::Problem;
@@ -30,8 +32,8 @@ pub struct Args {
     /// With -f: the name that `muster apply` was given
     #[arg(long = "name", value_name = "NAME", conflicts_with = "kind")]
     applied_as: Option<String>,
-    /// The clusters to delete it from, with commas in between; repeats
-    #[arg(long, aliases = ["to", "cluster"], value_name = "CLUSTER", value_delimiter = ',')]
+    /// Cluster names with commas in between, a label selector, or placement/[NAMESPACE/]NAME; repeats
+    #[arg(long, aliases = ["to", "cluster"], value_name = "WHERE")]
     from: Vec<String>,
     /// Succeed where there is no such work
     #[arg(long)]
@@ -42,21 +44,21 @@ pub struct Args {
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let Some(word) = &args.kind else {
-        let (clusters, namespace) = places(&args.from, global)?;
+        let (from, namespace) = places(&args.from, global)?;
         let parcels = delivery::read(&args.files, args.applied_as.as_deref(), namespace)?;
         let wanted: Vec<_> =
             parcels.iter().map(|parcel| Wanted { name: &parcel.name, parcel: Some(parcel) }).collect();
-        return work::delete(&wanted, &clusters, &args, global).await;
+        return delete(&wanted, &from, &args, global).await;
     };
     let (kind, Some(name)) = kind::parse(word, args.name.as_deref())? else {
         return Err(Problem::usage("the name is missing").next(format!("muster delete {word} NAME")));
     };
     match kind {
         Kind::Work => match places(&args.from, global)? {
-            (clusters, Some(other)) if clusters != [other] => {
+            (from, Some(other)) if Destination::parse(&[other.into()]).ok().as_ref() != Some(&from) => {
                 Err(Problem::usage("--from and -n name different clusters").next("Give only one of them."))
             }
-            (clusters, _) => work::delete(&[Wanted { name, parcel: None }], &clusters, &args, global).await,
+            (from, _) => delete(&[Wanted { name, parcel: None }], &from, &args, global).await,
         },
         Kind::Placement => {
             Err(Problem::usage("muster does not delete placements").next("Use `kubectl delete placement`."))
@@ -72,13 +74,25 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     }
 }
 
-/// The clusters, and `-n` unless it had to stand in for `--from`.
-fn places<'a>(from: &'a [String], global: &'a Global) -> Result<(Vec<&'a str>, Option<&'a str>), Problem> {
+async fn delete(
+    wanted: &[Wanted<'_>],
+    from: &Destination,
+    args: &Args,
+    global: &Global,
+) -> Result<(), Problem> {
+    match from {
+        Destination::Clusters(from) => work::delete(wanted, from, args, global).await,
+        Destination::Placement(from) => placement::delete(wanted, from, args, global).await,
+    }
+}
+
+/// Where to delete, and `-n` unless it had to stand in for `--from`.
+fn places<'a>(from: &[String], global: &'a Global) -> Result<(Destination, Option<&'a str>), Problem> {
     match (from, &global.namespace) {
         ([], None) => Err(Problem::usage("no cluster is named")
             .next("Add --from CLUSTER; `muster get works` shows where each work is.")),
-        ([], Some(cluster)) => Ok((delivery::clusters(std::slice::from_ref(cluster))?, None)),
-        (from, namespace) => Ok((delivery::clusters(from)?, namespace.as_deref())),
+        ([], Some(cluster)) => Ok((Destination::parse(std::slice::from_ref(cluster))?, None)),
+        (from, namespace) => Ok((Destination::parse(from)?, namespace.as_deref())),
     }
 }
 
@@ -90,8 +104,8 @@ mod tests {
     fn the_namespace_names_the_cluster_only_when_nothing_else_does() {
         let (from, global) =
             (["edge".to_owned()], Global { namespace: Some("shop".into()), ..Global::default() });
-        assert_eq!(places(&from, &global), Ok((vec!["edge"], Some("shop"))));
-        assert_eq!(places(&[], &global), Ok((vec!["shop"], None)));
+        assert_eq!(places(&from, &global), Ok((Destination::parse(&from).unwrap(), Some("shop"))));
+        assert_eq!(places(&[], &global), Ok((Destination::parse(&["shop".into()]).unwrap(), None)));
         assert!(places(&[], &Global::default()).is_err());
     }
 }

@@ -1,6 +1,6 @@
 //! Deletes works and waits until they are gone. The result's JSON is relied on by programs.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures::future::join_all;
 use futures::{StreamExt, TryStreamExt, stream};
@@ -10,7 +10,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::Args;
+use crate::delivery::board::Board;
+use crate::delivery::destination::Clusters;
+use crate::delivery::manifest::text;
 use crate::delivery::parcel::Parcel;
+use crate::delivery::parts::{self, Held};
 use crate::delivery::wait::{self, End};
 use crate::delivery::{self, AT_ONCE, change};
 use crate::global::Global;
@@ -29,7 +33,7 @@ pub struct Wanted<'a> {
 
 struct Target {
     key: Key,
-    existing: Option<Value>,
+    held: Held,
     /// Why the cluster's agent will not act now.
     away: Option<Trouble>,
     /// Why it must not be deleted.
@@ -37,24 +41,24 @@ struct Target {
 }
 
 #[derive(Serialize)]
-struct Deletions {
-    /// By cluster, then by work.
-    deletions: Vec<Deletion>,
+pub struct Deletions {
+    /// By cluster, then by work, with the parts of one from the last to the first.
+    pub deletions: Vec<Deletion>,
 }
 
 #[derive(Serialize)]
-struct Deletion {
-    cluster: String,
-    work: String,
-    result: Verdict,
-    problem: Option<Trouble>,
+pub struct Deletion {
+    pub cluster: String,
+    pub work: String,
+    pub result: Verdict,
+    pub problem: Option<Trouble>,
     /// What the work held, and what its deletion means for each.
-    dropped: Vec<Report>,
+    pub dropped: Vec<Report>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-enum Verdict {
+pub enum Verdict {
     Deleted,
     /// There was no such work.
     Absent,
@@ -68,12 +72,13 @@ enum Verdict {
 
 pub async fn delete(
     wanted: &[Wanted<'_>],
-    clusters: &[&str],
+    from: &Clusters,
     args: &Args,
     global: &Global,
 ) -> Result<(), Problem> {
     let client = global.client().await?;
-    let pairs = clusters.iter().flat_map(|cluster| wanted.iter().map(move |wanted| (*cluster, wanted)));
+    let clusters = from.resolve(&client).await?;
+    let pairs = clusters.iter().flat_map(|cluster| wanted.iter().map(move |wanted| (cluster, wanted)));
     let checks = stream::iter(pairs).map(|(cluster, wanted)| inspect(&client, cluster, wanted));
     let targets: Vec<_> = checks.buffered(AT_ONCE).try_collect().await?;
     delivery::conclude(
@@ -81,17 +86,29 @@ pub async fn delete(
     )
     .inspect_err(|_| output::progress("Nothing was deleted."))?;
 
-    let result =
-        Deletions { deletions: join_all(targets.iter().map(|target| remove(&client, target, args))).await };
-    // Unless it is ignored, an absent work is told of below, as an error.
-    let shown = result.deletions.iter().filter(|d| d.result != Verdict::Absent || args.ignore_not_found);
-    global.print(&result, || shown.filter_map(Deletion::line).collect())?;
-    delivery::conclude(
-        result.deletions.iter().filter_map(|d| Some((d.cluster.as_str(), d.problem.as_ref()?))),
-    )?;
-    match targets.iter().find(|target| target.existing.is_none() && !args.ignore_not_found) {
+    let board = Board::new(clusters.iter().map(String::as_str));
+    let deletions = join_all(targets.iter().map(|target| remove_all(&client, target, &board, args))).await;
+    clusters.iter().for_each(|cluster| board.done(cluster));
+    Deletions { deletions: deletions.into_iter().flatten().collect() }.conclude(args, global)?;
+    // A selector may match clusters that have come since, and never had the work.
+    let nowhere = |name| targets.iter().all(|target| target.key.name != name || target.held.is_empty());
+    let missed = |Target { key, held, .. }: &&Target| {
+        held.is_empty() && (from.names.contains(&key.namespace) || nowhere(key.name.clone()))
+    };
+    match targets.iter().find(missed).filter(|_| !args.ignore_not_found) {
         Some(absent) => Err(lookup::no_work(&client, &absent.key).await),
         None => Ok(()),
+    }
+}
+
+impl Deletions {
+    pub fn conclude(&self, args: &Args, global: &Global) -> Result<(), Problem> {
+        // Unless it is ignored, an absent work is told of afterwards, as an error.
+        let shown = self.deletions.iter().filter(|d| d.result != Verdict::Absent || args.ignore_not_found);
+        global.print(self, || shown.filter_map(Deletion::line).collect())?;
+        delivery::conclude(
+            self.deletions.iter().filter_map(|d| Some((d.cluster.as_str(), d.problem.as_ref()?))),
+        )
     }
 }
 
@@ -101,7 +118,8 @@ async fn inspect(
     Wanted { name, parcel }: &Wanted<'_>,
 ) -> Result<Target, Problem> {
     let key = Key::new(cluster, *name);
-    let existing = lookup::find::<Value>(client, RESOURCE, &key).await?;
+    let held = parts::held(client, RESOURCE, &key).await?;
+    let existing = parts::whole(&held);
     let away = match lookup::cluster(client, cluster).await {
         Ok(cluster) => cluster.and_then(|cluster| cluster.away()),
         // A work that outlived its cluster can still be deleted.
@@ -112,16 +130,34 @@ async fn inspect(
         parcel.zip(existing.as_ref()).and_then(|(parcel, existing)| change::stranger(parcel, existing));
     let remedy = format!("If that work is the one to delete: muster delete work {name} --from {cluster}");
     let objection = objection.map(|summary| Trouble::new("work-name-taken", summary, remedy));
-    Ok(Target { key, existing, away, objection })
+    Ok(Target { key, held, away, objection })
 }
 
-async fn remove(client: &Client, target: &Target, args: &Args) -> Deletion {
+/// The last part goes first, since the first has the CRDs and rights that deleting the rest needs.
+async fn remove_all(client: &Client, target: &Target, board: &Board, args: &Args) -> Vec<Deletion> {
     let Key { namespace: cluster, name: work } = target.key.clone();
-    let Some(existing) = &target.existing else {
-        return Deletion { cluster, work, result: Verdict::Absent, problem: None, dropped: Vec::new() };
-    };
-    let uid = existing["metadata"]["uid"].as_str().unwrap_or_default();
-    let (result, problem) = match client.ask::<Detailed>(&Request::delete(RESOURCE, &target.key, uid)).await {
+    if target.held.is_empty() {
+        return vec![Deletion { cluster, work, result: Verdict::Absent, problem: None, dropped: Vec::new() }];
+    }
+    let (started, mut deletions) = (Instant::now(), Vec::new());
+    for part in target.held.values().rev() {
+        deletions.push(remove(client, target, part, started, board, args).await);
+    }
+    deletions
+}
+
+async fn remove(
+    client: &Client,
+    target: &Target,
+    existing: &Value,
+    started: Instant,
+    board: &Board,
+    args: &Args,
+) -> Deletion {
+    let key = Key::new(&target.key.namespace, text(existing, "/metadata/name"));
+    let Key { namespace: cluster, name: work } = key.clone();
+    let uid = text(existing, "/metadata/uid");
+    let (result, problem) = match client.ask::<Detailed>(&Request::delete(RESOURCE, &key, uid)).await {
         Err(error) if !error.is_not_found() => {
             (Verdict::Failed, Some(delivery::refusal("delete", &work, &error)))
         }
@@ -133,7 +169,8 @@ async fn remove(client: &Client, target: &Target, args: &Args) -> Deletion {
             }
             None => {
                 let limit = args.patience.timeout;
-                judge(wait::follow(client, &target.key, uid, limit, |_| false).await, &work, limit)
+                let left = limit.saturating_sub(started.elapsed());
+                judge(wait::follow(client, &key, uid, left, board, |_| false).await, &work, limit)
             }
         },
         _ => (Verdict::Deleted, None),

@@ -50,6 +50,9 @@ pub struct Row {
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Tally {
     pub applied: usize,
+    pub healthy: usize,
+    /// On their way to being ready, or held back for another work.
+    pub settling: usize,
     pub total: usize,
 }
 
@@ -97,11 +100,17 @@ impl Overview {
             problems.extend(cluster.trouble().map(|trouble| Finding::new(Some(name), None, trouble)));
             // Works that wait for an absent agent are the cluster's problem, not one each.
             let attended = cluster.accepted() && cluster.away().is_none();
-            for work in own.iter().filter(|work| attended || matches!(work.state(), State::Failed(_))) {
+            for work in own.iter().filter(|work| attended || work.is_broken()) {
                 let found = |trouble| Finding::new(Some(name), Some(&work.metadata.name), trouble);
                 problems.extend(work.trouble(now).map(found));
             }
-            let applied = own.iter().filter(|work| work.state() == State::Applied).count();
+            let those = |test: fn(&Work) -> bool| own.iter().filter(|work| test(work)).count();
+            let tally = Tally {
+                applied: those(Work::is_applied),
+                healthy: those(|work| work.state() == State::Healthy),
+                settling: those(|work| matches!(work.state(), State::Settling(_) | State::Waiting(_))),
+                total: own.len(),
+            };
             rows.push(Row {
                 name: name.into(),
                 accepted: cluster.accepted(),
@@ -110,7 +119,7 @@ impl Overview {
                     .filter(|t| *t != Truth::Unknown)
                     .map(|t| t == Truth::True),
                 version: cluster.version().map(Into::into),
-                works: works.is_some().then_some(Tally { applied, total: own.len() }),
+                works: works.is_some().then_some(tally),
                 created_at: cluster.metadata.creation_timestamp,
             });
         }
@@ -151,9 +160,9 @@ pub mod tests {
                 "hub": {"server": "https://hub.example", "running": true},
                 "clusters": [
                     {"name": "a", "accepted": true, "joined": true, "available": true, "version": "v1.34.1",
-                     "works": {"applied": 1, "total": 1}, "createdAt": created},
+                     "works": {"applied": 1, "healthy": 0, "settling": 0, "total": 1}, "createdAt": created},
                     {"name": "b", "accepted": false, "joined": false, "available": null, "version": "v1.34.1",
-                     "works": {"applied": 0, "total": 0}, "createdAt": created},
+                     "works": {"applied": 0, "healthy": 0, "settling": 0, "total": 0}, "createdAt": created},
                 ],
                 "problems": [{"cause": "cluster-not-accepted", "cluster": "b", "work": null,
                               "summary": "it is waiting to be accepted", "remedy": "muster accept b"}],

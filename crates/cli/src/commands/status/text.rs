@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use jiff::Timestamp;
 use muster_api::Truth;
 
-use super::overview::{Finding, Overview, Row};
+use super::overview::{Finding, Overview, Row, Tally};
 use crate::output::{one_line, table};
 use crate::view::words::{age, count, some_of};
 
@@ -24,11 +24,15 @@ fn headline(Overview { hub, clusters, .. }: &Overview) -> String {
         return format!("Hub {}: no clusters yet. `muster token` and `muster join` add one.\n", hub.server);
     }
     let available = clusters.iter().filter(|row| row.available == Some(true)).count();
-    let tallies = clusters.iter().filter_map(|row| row.works);
-    let works = match tallies.fold((0, 0), |sum, tally| (sum.0 + tally.applied, sum.1 + tally.total)) {
-        (_, 0) => String::new(),
-        (applied, total) => format!(", {applied} of {} applied", count(total, "work")),
+    let sum = |part: fn(Tally) -> usize| clusters.iter().filter_map(|row| row.works).map(part).sum::<usize>();
+    let mut works = match sum(|tally| tally.total) {
+        0 => String::new(),
+        total => format!(", {} of {} applied", sum(|tally| tally.applied), count(total, "work")),
     };
+    let health = [(sum(|tally| tally.healthy), "healthy"), (sum(|tally| tally.settling), "not ready yet")];
+    works.extend(
+        health.iter().filter(|(number, _)| *number > 0).map(|(number, state)| format!(", {number} {state}")),
+    );
     format!("Hub {}: {available} of {} available{works}\n", hub.server, count(clusters.len(), "cluster"))
 }
 
@@ -43,7 +47,7 @@ fn clusters(overview: &Overview, now: Timestamp) -> Vec<String> {
         .collect();
     let mut parts = Vec::new();
     if !shown.is_empty() {
-        let header = ["CLUSTER", "ACCEPTED", "JOINED", "AVAILABLE", "VERSION", "WORKS", "AGE"];
+        let header = ["CLUSTER", "ACCEPTED", "JOINED", "AVAILABLE", "VERSION", "WORKS", "HEALTHY", "AGE"];
         parts.push(table(&header, shown.iter().map(|row| cells(row, now))));
     }
     if shown.len() < all.len() {
@@ -57,7 +61,7 @@ fn clusters(overview: &Overview, now: Timestamp) -> Vec<String> {
     parts
 }
 
-fn cells(row: &Row, now: Timestamp) -> [String; 7] {
+fn cells(row: &Row, now: Timestamp) -> [String; 8] {
     [
         row.name.clone(),
         Truth::from(row.accepted).to_string(),
@@ -65,6 +69,7 @@ fn cells(row: &Row, now: Timestamp) -> [String; 7] {
         row.available.map_or(Truth::Unknown, Truth::from).to_string(),
         row.version.clone().unwrap_or_else(|| "-".into()),
         row.works.map_or("-".into(), |tally| format!("{}/{}", tally.applied, tally.total)),
+        row.works.map_or("-".into(), |tally| tally.healthy.to_string()),
         age(row.created_at, now),
     ]
 }
@@ -106,9 +111,9 @@ mod tests {
             "\
 Hub https://hub.example: 2 of 2 clusters available, 1 of 2 works applied
 
-CLUSTER   ACCEPTED   JOINED   AVAILABLE   VERSION   WORKS   AGE
-a         True       True     True        v1.34.1   1/1     60s
-b         True       True     True        v1.34.1   0/1     60s
+CLUSTER   ACCEPTED   JOINED   AVAILABLE   VERSION   WORKS   HEALTHY   AGE
+a         True       True     True        v1.34.1   1/1     0         60s
+b         True       True     True        v1.34.1   0/1     0         60s
 
 b: work shop failed. Applied is False
   next: muster get work shop --cluster b
