@@ -1,7 +1,7 @@
 //! Measures the `muster` binary beside this program against real API servers, and prints a table.
 //! `docs/performance.md` gives the method.
 //!
-//!     cargo build --release --bins --examples && target/release/examples/benchmark [agent] [hub]
+//!     cargo build --release -p muster-cli --bins --examples && target/release/examples/benchmark [agent] [hub]
 
 mod agent;
 mod hub;

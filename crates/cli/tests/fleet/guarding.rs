@@ -171,4 +171,23 @@ async fn an_agent_takes_over_from_upstreams_without_touching_anything() {
     assert_eq!(rig.cluster.get(CONFIG_MAP, &rig.at("a")).await["data"], json!({"kept": "2"}));
     withdraw(&rig, "w").await;
     assert!(rig.cluster.get(CONFIG_MAP, &rig.at("a")).await.is_null());
+
+    // Back with an agent that offers nothing, a work that counts on a limit is refused.
+    rig.kill(AGENT).await;
+    let cluster = rig.hub.get(CLUSTER, &rig.name).await;
+    let others: Vec<_> = cluster["status"]["conditions"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|c| c["type"] != "AgentFeatures")
+        .collect();
+    rig.hub.patch_status(CLUSTER, &rig.name, json!({"conditions": others})).await;
+    let metadata =
+        json!({"namespace": rig.name, "name": "limited", "annotations": {"muster.dev/adopt": "never"}});
+    let spec = json!({"workload": {"manifests": [map(&rig, "a", "1")]}});
+    let work =
+        json!({"apiVersion": WORK.api_version(), "kind": WORK.kind, "metadata": metadata, "spec": spec});
+    assert!(
+        rig.hub.try_apply(&work).await.unwrap_err().to_string().contains("does not offer adoption-limit")
+    );
 }

@@ -11,9 +11,12 @@ use axum::routing::post;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use muster_api::builtin::{ACCESS_REVIEW, NAMESPACE};
-use muster_api::{Key, Object, addon};
+use muster_api::cluster::ManagedCluster;
+use muster_api::names::cluster::JOINED;
+use muster_api::{Key, Kind, Object, addon};
 use muster_fleet::admission::registration::{CONVERT_PATH, Hook};
 use muster_fleet::admission::{User, Write, guard, shape};
+use muster_fleet::work::features;
 use muster_runtime::Request;
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -104,9 +107,36 @@ impl Admission {
                 shape::check_cluster(write, write.accepts() && self.is_terminating(write.name()).await)
             }
             Hook::BindingShape => shape::check_binding(write),
-            Hook::WorkShape => shape::check_work(write, self.options.manifest_limit),
+            Hook::WorkShape => match shape::check_work(write, self.options.manifest_limit) {
+                Ok(()) => self.check_features(write).await,
+                refused => refused,
+            },
         };
         checked.map(|()| Vec::new()).map_err(|why| (400, why))
+    }
+
+    /// Refuses a work whose safety depends on something that its cluster's agent would ignore.
+    async fn check_features(&self, write: &Write) -> Result<(), String> {
+        let refusal = |work: &Value, cluster: &ManagedCluster| {
+            let annotations =
+                serde_json::from_value(work["metadata"]["annotations"].clone()).unwrap_or_default();
+            let sealed = work["spec"]["workload"]["manifests"]
+                .as_array()
+                .is_some_and(|all| all.iter().any(features::is_sealed));
+            features::refusal(cluster, &annotations, sealed)
+        };
+        // Most works need nothing, and cost no request. One that is there already can still be let go of.
+        let bare = ManagedCluster::default();
+        let unchanged =
+            write.object["spec"] == write.old_object["spec"] && refusal(&write.old_object, &bare).is_some();
+        if unchanged || refusal(&write.object, &bare).is_none() {
+            return Ok(());
+        }
+        let name = Key::global(write.object["metadata"]["namespace"].as_str().unwrap_or_default());
+        let cluster = self.client.get::<ManagedCluster>(ManagedCluster::RESOURCE, &name).await.ok().flatten();
+        // Until it has joined, there is no telling which agent a cluster will have.
+        let joined = cluster.filter(|cluster| cluster.status.conditions.is_true(JOINED));
+        joined.and_then(|cluster| refusal(&write.object, &cluster)).map_or(Ok(()), Err)
     }
 
     /// No answer counts as no: the controller will not set a cluster up in such a namespace either.
