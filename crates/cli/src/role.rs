@@ -41,6 +41,8 @@ pub struct Role {
     /// The command that installs it.
     pub installer: &'static str,
     pub account: Key,
+    /// The resource attributes of something that this role may do and the other may not.
+    pub right: serde_json::Value,
 }
 
 impl Role {
@@ -73,13 +75,12 @@ impl Role {
     /// Stops at once for what waiting cannot cure. A server that is away may be starting too, so that
     /// ends the command only for a person who is watching.
     async fn check(&self, client: &Client) -> Result<(), Problem> {
-        let Self { name, installer, account } = self;
-        let lock = json!({"group": "coordination.k8s.io", "resource": "leases", "verb": "create", "namespace": account.namespace});
+        let Self { name, installer, account, right } = self;
         let renew = format!(
             "Run `muster {installer}` on this cluster, and start the {name} with the kubeconfig that it writes."
         );
         match tokio::try_join!(
-            account::may(client, lock),
+            account::may(client, right.clone()),
             account::may(client, json!({"group": "*", "resource": "*", "verb": "*"}))
         ) {
             Ok((false, _)) => Err(Problem::failed(format!(

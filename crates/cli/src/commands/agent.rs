@@ -45,7 +45,9 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         cluster_name: args.cluster_name,
         agent_id: args.agent_id,
     };
-    let role = Role { name: "agent", installer: "join", account: muster_agent::install::agent_account() };
+    let right = serde_json::json!({"group": muster_api::work::GROUP, "resource": "appliedmanifestworks", "verb": "create"});
+    let role =
+        Role { name: "agent", installer: "join", account: muster_agent::install::agent_account(), right };
     role.run(&args.role, global, async |client, health, stop| {
         muster_agent::run(client, &options, health, stop).await;
         Ok(())

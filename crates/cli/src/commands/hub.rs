@@ -87,7 +87,8 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         cleanup: args.cleanup_resource,
         census: Default::default(),
     };
-    let role = Role { name: "hub", installer: "init", account: muster_hub::install::hub_account() };
+    let right = serde_json::json!({"group": muster_api::cluster::GROUP, "resource": "managedclusters", "verb": "patch"});
+    let role = Role { name: "hub", installer: "init", account: muster_hub::install::hub_account(), right };
     role.run(&args.role, global, async |client, health, stop| {
         let metrics = args.metrics.open(client, &options.census).await?;
         tokio::select! {

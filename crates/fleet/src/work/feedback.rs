@@ -8,8 +8,11 @@ use serde_json::Value;
 
 const VALUE_LIMIT: usize = 1024;
 
+/// Names and their paths.
+type Paths = &'static [(&'static str, &'static str)];
+
 /// By group and kind.
-const WELL_KNOWN: [(&str, &str, &[(&str, &str)]); 4] = [
+const WELL_KNOWN: [(&str, &str, Paths); 4] = [
     (
         "apps",
         "Deployment",
