@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use muster_api::Resource;
+use muster_fleet::apply::SERVER_OWNED;
 use serde_json::Value;
 
 use crate::view::object::Identity;
@@ -29,18 +30,6 @@ const CLUSTER_SCOPED: [(&str, &[&str]); 10] = [
     ("rbac.authorization.k8s.io", &["ClusterRole", "ClusterRoleBinding"]),
     ("scheduling.k8s.io", &["PriorityClass"]),
     ("storage.k8s.io", &["CSIDriver", "StorageClass"]),
-];
-
-/// What an export from a cluster carries, and only a server may set.
-const SERVER_OWNED: [&str; 8] = [
-    "uid",
-    "resourceVersion",
-    "generation",
-    "creationTimestamp",
-    "deletionTimestamp",
-    "deletionGracePeriodSeconds",
-    "managedFields",
-    "selfLink",
 ];
 
 /// The kinds that are known to have no namespace. Any other is taken to have one, which is harmless:

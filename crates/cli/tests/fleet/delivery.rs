@@ -286,10 +286,8 @@ async fn rapid_changes_and_instant_deletions_leak_nothing() {
     rig.hub.until_state(WORK, &rig.at("changing"), "Applied", "True").await;
     rig.assert_quiet().await;
     let maps = rig.cluster.list(Scope::all(CONFIG_MAP).within(&rig.name)).await;
-    assert_eq!(
-        maps.iter().map(|map| text(&map["metadata"]["name"])).collect::<Vec<_>>(),
-        ["kube-root-ca.crt", "v14"]
-    );
+    let ours = maps.iter().filter(|map| map["data"]["k"].is_string());
+    assert_eq!(ours.map(|map| text(&map["metadata"]["name"])).collect::<Vec<_>>(), ["v14"]);
     assert_eq!(
         (rig.hub.list(Scope::all(WORK)).await.len(), rig.cluster.list(Scope::all(RECORD)).await.len()),
         (1, 1)

@@ -5,7 +5,7 @@ use muster_api::{Key, Resource};
 use serde_json::{Map, Value};
 
 /// What a manifest exported from a cluster carries, and only a server may set.
-const SERVER_OWNED: [&str; 8] = [
+pub const SERVER_OWNED: [&str; 8] = [
     "uid",
     "resourceVersion",
     "generation",

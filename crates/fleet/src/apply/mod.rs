@@ -10,7 +10,7 @@ mod ownership;
 mod step;
 
 pub use authors::{bequeath, describe_drift, inherit};
-pub use desired::{Desired, Malformed};
+pub use desired::{Desired, Malformed, SERVER_OWNED};
 pub use drift::{covers, disagreement};
 pub use ignore::Ignored;
 pub use live::{Known, Live};
