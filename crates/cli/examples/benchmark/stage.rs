@@ -11,6 +11,8 @@ use muster_runtime::kubeconfig::Access;
 use muster_runtime::{Cache, Client, Request};
 use serde::de::DeserializeOwned;
 
+use crate::process;
+
 pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
 
 pub const HUB: &str = "muster-hub";
@@ -91,24 +93,16 @@ impl Stage {
         Ok(Meter { stage: self, process, started: Instant::now(), cpu: self.cpu(process)? })
     }
 
-    /// Anonymous resident memory in MiB, which leaves out the mapped binary.
     pub fn memory(&self, process: &str) -> Result<f64> {
-        let status = self.read(process, "status")?;
-        let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next());
-        Ok(kib.ok_or("this kernel does not report RssAnon")?.parse::<f64>()? / 1024.0)
+        process::memory(self.pid(process)?)
     }
 
-    /// User and system time of all threads, in seconds.
     fn cpu(&self, process: &str) -> Result<f64> {
-        let stat = self.read(process, "stat")?;
-        let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-        Ok(fields.map(str::parse::<f64>).sum::<std::result::Result<f64, _>>()?
-            / rustix::param::clock_ticks_per_second() as f64)
+        process::cpu(self.pid(process)?)
     }
 
-    fn read(&self, process: &str, file: &str) -> Result<String> {
-        let pid = self.lab.snapshot().process(process).ok_or(format!("{process} has ended"))?.pid();
-        Ok(std::fs::read_to_string(format!("/proc/{pid}/{file}"))?)
+    fn pid(&self, process: &str) -> Result<u32> {
+        Ok(self.lab.snapshot().process(process).ok_or(format!("{process} has ended"))?.pid())
     }
 
     /// Every request of that process since the last call, heartbeats and elections included.
