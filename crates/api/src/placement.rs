@@ -40,9 +40,9 @@ model! {
         optional spread_policy: Option<SpreadPolicy>,
         /// How the chosen clusters are split into groups, for rolling out in stages.
         optional decision_strategy: Option<DecisionStrategy>,
-        /// Accepted and ignored: decisions always list clusters by name.
+        /// The order of clusters in the decisions. `Score` puts the best first, and records each score.
         defaulted sort_by: SortBy = SortBy::ClusterName,
-        /// Accepted and ignored: decisions hold no scores.
+        /// With `sortBy: Score`, the least time between updates of the scores while the same clusters are chosen.
         #[schemars(pattern("^[0-9]+[hms]$"))]
         defaulted score_rate_limit: String = "1m".into(),
     }
@@ -190,7 +190,7 @@ model! {
         optional decision_groups: Vec<DecisionGroupStatus>,
         /// Whether the placement is valid and found as many clusters as it asks for.
         optional conditions: Conditions,
-        /// Never set: decisions hold no scores.
+        /// When the scores in the decisions last changed.
         optional last_score_update_time: Option<Timestamp>,
     }
 
@@ -218,7 +218,7 @@ model! {
         required cluster_name: String,
         /// Left empty. `muster get placement NAME --explain` says why it was chosen.
         required reason: String,
-        /// Never set. `muster get placement NAME --explain` shows the scores.
+        /// The weighted sum of its scores, if the placement sorts by score.
         optional score: Option<i64>,
     }
 }

@@ -137,7 +137,7 @@ pub async fn explain(client: &Client, placement: &Placement) -> Result<Explanati
         (name.as_str().into(), rules.assess(cluster, scores.get(name).map_or(&[], Vec::as_slice), now).into())
     };
     let assessed: Vec<_> = candidates.iter().map(assess).collect();
-    let schedule = schedule(&rules, &assessed, &current, &usage);
+    let schedule = schedule(&rules, &assessed, &current, &usage, None);
 
     let pages: HashMap<_, _> = schedule
         .pages

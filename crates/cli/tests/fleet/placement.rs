@@ -1,6 +1,7 @@
 //! Placements, their decisions, and `muster get placement`. The clusters are plain objects without agents.
 
 use futures::future::join_all;
+use muster_api::builtin::CLUSTER_ROLE;
 use muster_api::cluster_set::ManagedClusterSetBinding;
 use muster_api::names::annotation::SCHEDULING_DISABLE;
 use muster_api::names::label::{DECISION_GROUP_INDEX, DECISION_GROUP_NAME, PLACEMENT as OWNER};
@@ -211,6 +212,26 @@ async fn resources_and_scores_rank_and_both_scores_and_tolerations_expire() {
     hub.patch_status(SCORE, &format!("{b}/load"), json!({"validUntil": soon})).await;
     scene.until_listed("idle", "a").await;
 
+    // With the same clusters chosen, nothing but the end of the limit brings their scores up to date.
+    let mut sorted = best_by(json!({"builtIn": "ResourceAllocatableexample.com/gpu"}), 1);
+    (sorted["numberOfClusters"], sorted["sortBy"], sorted["scoreRateLimit"]) =
+        (json!(2), json!("Score"), json!("2s"));
+    scene.place("sorted", sorted).await;
+    let updated = |placement: &Value| {
+        text(&placement["status"]["lastScoreUpdateTime"]).parse::<jiff::Timestamp>().unwrap()
+    };
+    let first = updated(&scene.until("sorted", SATISFIED, "True").await);
+    assert_eq!(scene.listed("sorted").await, "ba");
+    hub.patch_status(CLUSTER, &scene.cluster("a"), json!({"allocatable": {"example.com/gpu": "4"}})).await;
+    let second = updated(&hub.until(PLACEMENT, &scene.0.at("sorted"), |p| updated(p) != first).await);
+    assert_eq!((&*scene.listed("sorted").await, first.duration_until(second).as_secs() >= 2), ("ab", true));
+    assert_eq!(
+        hub.get(DECISION, &scene.0.at("sorted-decision-1")).await["status"]["decisions"][0]["score"],
+        100
+    );
+    hub.patch_status(CLUSTER, &scene.cluster("a"), json!({"allocatable": null})).await;
+    scene.until_listed("gpu", "b").await;
+
     hub.patch(CLUSTER, &b, json!({"spec": {"taints": [{"key": "drain", "effect": "NoSelect"}]}})).await;
     scene.until_listed("gpu", "a").await;
     scene.until_listed("brief", "a").await;
@@ -245,5 +266,30 @@ async fn placements_made_together_balance_out_in_three_writes_each_and_go_quiet(
     let writes = rig.writes().into_iter().filter(|write| write.resource.starts_with("placement"));
     assert_eq!(writes.filter(|write| write.user.ends_with("muster-hub")).count(), 3 * others.len());
     assert_eq!(scene.listed("restless").await, restless);
+    scene.tidy().await;
+}
+
+#[tokio::test]
+async fn decisions_stand_while_an_input_cannot_be_read() {
+    let scene = Scene::new(&[("a", json!({})), ("b", json!({}))]).await;
+    let (rig, hub) = (&scene.0, &scene.0.hub);
+    scene.place("all", json!({})).await;
+    scene.until_listed("all", "ab").await;
+
+    // A hub that may not list bindings must not take that for there being none.
+    rig.kill(HUB).await;
+    let rules = hub.get(CLUSTER_ROLE, "muster:hub").await["rules"].take();
+    let others = rules.as_array().unwrap().iter().filter(|rule| rule["resources"] != json!([BINDING.plural]));
+    hub.patch(CLUSTER_ROLE, "muster:hub", json!({"rules": others.collect::<Vec<_>>()})).await;
+    scene.add("c", &json!({})).await;
+    rig.writes();
+    rig.spawn_hub("");
+    rig.until_logged(HUB, "cannot watch managedclustersetbindings").await;
+    tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+    let writes: Vec<_> = rig.writes().into_iter().filter(|w| w.resource.starts_with("placement")).collect();
+    assert!(writes.is_empty(), "{writes:?}");
+    assert_eq!(scene.listed("all").await, "ab");
+    hub.patch(CLUSTER_ROLE, "muster:hub", json!({"rules": rules})).await;
+    scene.until_listed("all", "abc").await;
     scene.tidy().await;
 }

@@ -9,16 +9,19 @@ mod fields;
 mod pages;
 mod rank;
 mod rules;
+mod scores;
 mod selector;
 mod spread;
 mod status;
 #[cfg(test)]
 mod tests;
 
-use std::collections::{BTreeMap, HashSet};
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::fmt;
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use muster_api::placement::PlacementDecision;
 
 pub use self::assess::{Assessment, Offer, Rejection};
@@ -26,6 +29,7 @@ pub use self::fields::Fields;
 pub use self::pages::{Page, Write, listed, transition};
 pub use self::rank::Usage;
 pub use self::rules::{Rules, is_suspended};
+pub use self::scores::Recording;
 pub use self::status::status;
 
 pub struct Schedule<'a> {
@@ -33,6 +37,7 @@ pub struct Schedule<'a> {
     pub verdicts: Vec<Verdict<'a>>,
     /// The decisions that should exist.
     pub pages: Vec<Page>,
+    pub recording: Recording,
     /// A row for each qualifying cluster, with a score for each prioritizer.
     scores: Vec<i64>,
     prioritizers: &'a [rules::Prioritizer],
@@ -67,12 +72,13 @@ pub enum Outcome<'a> {
 }
 
 /// `assessed` holds the candidates in name order, `current` the placement's decisions as they are, and `usage`
-/// what all placements have chosen.
+/// what all placements have chosen. `held_until` is from [`Rules::scores_held_until`].
 pub fn schedule<'a>(
     rules: &'a Rules,
     assessed: &'a [(Arc<str>, Arc<Assessment>)],
     current: &[Arc<PlacementDecision>],
     usage: &Usage,
+    held_until: Option<Timestamp>,
 ) -> Schedule<'a> {
     let before: HashSet<&str> = listed(current).collect();
     let mut qualified = Vec::new();
@@ -94,7 +100,7 @@ pub fn schedule<'a>(
     if rules.fault.is_some() {
         let held = verdicts.iter().filter(|verdict| verdict.is_chosen()).map(|verdict| verdict.cluster);
         let pages = pages::retain(&rules.key.name, current, &held.collect());
-        return Schedule { verdicts, pages, scores: Vec::new(), prioritizers };
+        return Schedule { verdicts, pages, recording: Recording::Off, scores: Vec::new(), prioritizers };
     }
 
     let scores = rank::scores(rules, &qualified, usage);
@@ -116,11 +122,23 @@ pub fn schedule<'a>(
         }
     }
 
+    let chosen = || qualified.iter().enumerate().filter(|(_, contender)| verdicts[contender.at].is_chosen());
+    let (recorded, recording) = if rules.score_interval.is_some() {
+        // A newcomer is scored as it will be once chosen, or choosing it would itself outdate its score.
+        let steady = prioritizers.iter().find(|p| p.source == rules::Source::Steady);
+        let bonus = steady.map_or(0, |steady| steady.weight * rank::STEADY);
+        let fresh = chosen().map(|(row, c)| (c.cluster, total(row) + if c.steady { 0 } else { bonus }));
+        scores::to_record(fresh.collect(), current, held_until)
+    } else {
+        (HashMap::new(), Recording::Off)
+    };
     let mut groups = BTreeMap::<usize, Vec<&str>>::new();
-    for contender in qualified.iter().filter(|contender| verdicts[contender.at].is_chosen()) {
+    for (_, contender) in chosen() {
         groups.entry(contender.assessment.group).or_default().push(contender.cluster);
     }
-    Schedule { verdicts, pages: pages::divide(rules, &groups), scores, prioritizers }
+    groups.values_mut().for_each(|group| group.sort_by_key(|cluster| Reverse(recorded.get(cluster))));
+    let pages = pages::divide(rules, &groups, &recorded);
+    Schedule { verdicts, pages, recording, scores, prioritizers }
 }
 
 impl Schedule<'_> {

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use muster_api::names::label::{DECISION_GROUP_INDEX, DECISION_GROUP_NAME, PLACEMENT};
-use muster_api::placement::{Placement, PlacementDecision};
+use muster_api::placement::{ClusterDecision, Placement, PlacementDecision};
 use muster_api::{Kind, OwnerReference};
 use serde_json::{Value, json};
 
@@ -22,6 +22,8 @@ pub struct Page {
     pub group_index: usize,
     pub group_name: String,
     pub clusters: Vec<String>,
+    /// By cluster. Empty unless the placement sorts by score.
+    pub scores: BTreeMap<String, i64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -47,11 +49,13 @@ fn name(placement: &str, number: usize) -> String {
 impl Page {
     pub fn of(decision: &PlacementDecision) -> Self {
         let label = |key| decision.metadata.label(key).unwrap_or_default();
+        let entries = decision.status.decisions.iter();
         Self {
             name: decision.metadata.name.clone(),
             group_index: label(DECISION_GROUP_INDEX).parse().unwrap_or(0),
             group_name: label(DECISION_GROUP_NAME).into(),
             clusters: clusters_in(decision).map(String::from).collect(),
+            scores: entries.filter_map(|entry| Some((entry.cluster_name.clone(), entry.score?))).collect(),
         }
     }
 
@@ -86,15 +90,22 @@ impl Page {
 
     /// The status that the decision needs, unless it has it.
     pub fn status(&self, existing: &PlacementDecision) -> Option<Value> {
-        (!clusters_in(existing).eq(&self.clusters)).then(|| {
-            let entries = self.clusters.iter().map(|cluster| json!({"clusterName": cluster, "reason": ""}));
-            json!({"decisions": entries.collect::<Value>()})
-        })
+        let entry = |cluster: &String| ClusterDecision {
+            cluster_name: cluster.clone(),
+            reason: String::new(),
+            score: self.scores.get(cluster).copied(),
+        };
+        let entries: Vec<_> = self.clusters.iter().map(entry).collect();
+        (entries != existing.status.decisions).then(|| json!({"decisions": entries}))
     }
 }
 
-/// `groups` holds the chosen clusters in name order, under the index of the named group that takes them.
-pub(super) fn divide(rules: &Rules, groups: &BTreeMap<usize, Vec<&str>>) -> Vec<Page> {
+/// `groups` holds the chosen clusters in their order, under the index of the named group that takes them.
+pub(super) fn divide(
+    rules: &Rules,
+    groups: &BTreeMap<usize, Vec<&str>>,
+    scores: &HashMap<&str, i64>,
+) -> Vec<Page> {
     let chosen: usize = groups.values().map(Vec::len).sum();
     let size = match rules.group_size.unwrap_or(GroupSize::Percent(100)) {
         GroupSize::Clusters(count) => count,
@@ -110,6 +121,10 @@ pub(super) fn divide(rules: &Rules, groups: &BTreeMap<usize, Vec<&str>>) -> Vec<
                 group_index,
                 group_name: rules.groups.get(*named).map(|(name, _)| name.clone()).unwrap_or_default(),
                 clusters: clusters.iter().map(|cluster| cluster.to_string()).collect(),
+                scores: clusters
+                    .iter()
+                    .filter_map(|c| scores.get(c).map(|score| (c.to_string(), *score)))
+                    .collect(),
             });
         }
     }
@@ -119,7 +134,10 @@ pub(super) fn divide(rules: &Rules, groups: &BTreeMap<usize, Vec<&str>>) -> Vec<
 /// The decisions as they are, without the clusters that are not `kept`.
 pub(super) fn retain(placement: &str, current: &[Arc<PlacementDecision>], kept: &HashSet<&str>) -> Vec<Page> {
     let mut pages: Vec<_> = current.iter().map(|decision| Page::of(decision)).collect();
-    pages.iter_mut().for_each(|page| page.clusters.retain(|cluster| kept.contains(cluster.as_str())));
+    for page in &mut pages {
+        page.clusters.retain(|cluster| kept.contains(cluster.as_str()));
+        page.scores.retain(|cluster, _| kept.contains(cluster.as_str()));
+    }
     pages.sort_by_key(|page| (page.group_index, page.name.len()));
     at_least_one(placement, pages)
 }

@@ -9,6 +9,9 @@ use muster_api::Key;
 use super::Assessment;
 use super::rules::{Rules, Source};
 
+/// What `Steady` gives a cluster that is already chosen.
+pub(super) const STEADY: i64 = 100;
+
 /// A cluster that qualifies.
 pub(super) struct Contender<'a> {
     /// Its position among all that were assessed.
@@ -82,7 +85,7 @@ pub(super) fn scores(rules: &Rules, contenders: &[Contender], usage: &Usage) -> 
                 .for_each(|(row, contender)| scores[row * width + column] = score(contender));
         };
         match prioritizer.source {
-            Source::Steady => fill(&|contender| if contender.steady { 100 } else { 0 }),
+            Source::Steady => fill(&|contender| if contender.steady { STEADY } else { 0 }),
             Source::Balance => {
                 let balance = usage.balance(&rules.key);
                 fill(&|contender| balance(contender.cluster));

@@ -1,9 +1,10 @@
 //! A Placement's spec, checked and compiled. The first mistake found is reported by its path in the spec.
 
+use jiff::SignedDuration;
 use muster_api::names::annotation::SCHEDULING_DISABLE;
 use muster_api::placement::{
     AddOnScore, GroupStrategy, Placement, PlacementSpec, PrioritizerPolicy, ScoreCoordinate, ScoreType,
-    Toleration, TopologyKeyType, WhenUnsatisfiable,
+    SortBy, Toleration, TopologyKeyType, WhenUnsatisfiable,
 };
 use muster_api::{IntOrString, Key};
 
@@ -28,6 +29,8 @@ pub struct Rules {
     pub(super) spread: Vec<Constraint>,
     pub(super) groups: Vec<(String, Selector)>,
     pub(super) group_size: Option<GroupSize>,
+    /// With `sortBy: Score`, the least time between updates of the scores alone.
+    pub(super) score_interval: Option<SignedDuration>,
     reads: Fields,
 }
 
@@ -101,6 +104,7 @@ impl Rules {
             predicates: predicates(spec)?,
             tolerations: tolerations(&spec.tolerations)?,
             prioritizers: prioritizers(&spec.prioritizer_policy.clone().unwrap_or_default())?,
+            score_interval: (spec.sort_by == SortBy::Score).then(|| score_interval(spec)).transpose()?,
             ..Self::default()
         };
         for constraint in spec.spread_policy.iter().flat_map(|policy| &policy.spread_constraints) {
@@ -123,6 +127,10 @@ impl Rules {
         }
         Ok(rules)
     }
+}
+
+fn score_interval(spec: &PlacementSpec) -> Result<SignedDuration, &'static str> {
+    spec.score_rate_limit.parse().map_err(|_| "spec.scoreRateLimit: give a time such as 30s, 1m or 2h")
 }
 
 fn predicates(spec: &PlacementSpec) -> Result<Vec<Selector>, String> {

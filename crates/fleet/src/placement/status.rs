@@ -7,7 +7,7 @@ use muster_api::Condition;
 use muster_api::names::placement::{EVALUATED, MISCONFIGURED, SATISFIED};
 use muster_api::placement::{DecisionGroupStatus, Placement, PlacementStatus};
 
-use super::{Offer, Outcome, Rejection, Rules, Schedule};
+use super::{Offer, Outcome, Recording, Rejection, Rules, Schedule};
 
 pub fn status(
     placement: &Placement,
@@ -26,6 +26,11 @@ pub fn status(
             cluster_count: pages.iter().map(|page| page.clusters.len() as i32).sum(),
         });
     status.decision_groups = groups.collect();
+    match schedule.recording {
+        Recording::Updated => status.last_score_update_time = Some(now),
+        Recording::Same => status.last_score_update_time = status.last_score_update_time.or(Some(now)),
+        Recording::Off | Recording::Deferred(_) => {}
+    }
 
     let failures = failures(schedule);
     let configured = match &rules.fault {

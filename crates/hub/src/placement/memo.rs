@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use muster_api::placement::{Placement, PlacementDecision, PlacementStatus};
 use muster_fleet::digest;
-use muster_fleet::placement::{Assessment, Offer, Page, Rules};
+use muster_fleet::placement::{Assessment, Offer, Page, Recording, Rules};
 
 /// Most clusters get one of a few assessments, which are shared.
 const SHARED: usize = 64;
@@ -20,6 +20,8 @@ pub(super) struct Memo {
     pub assessed: Vec<(Arc<str>, Arc<Assessment>)>,
     /// Whether the decisions or the status may not follow from the assessments.
     pub unsettled: bool,
+    /// When scores that were held back may be written.
+    pub scores_due: Option<Timestamp>,
     shared: HashSet<Arc<Assessment>>,
     /// No assessment ends before this.
     expiry: Option<Timestamp>,
@@ -41,7 +43,16 @@ pub(super) fn fingerprint<'a>(pages: impl IntoIterator<Item = &'a Page>) -> u64 
 impl Memo {
     pub fn new(rules: Arc<Rules>) -> Self {
         let (assessed, shared) = Default::default();
-        Self { rules, offer: None, assessed, unsettled: true, shared, expiry: None, settled: None }
+        Self {
+            rules,
+            offer: None,
+            assessed,
+            unsettled: true,
+            scores_due: None,
+            shared,
+            expiry: None,
+            settled: None,
+        }
     }
 
     pub fn restart(&mut self) {
@@ -79,7 +90,8 @@ impl Memo {
         })
     }
 
-    pub fn settle(&mut self, pages: u64, status: PlacementStatus) {
+    pub fn settle(&mut self, pages: u64, status: PlacementStatus, recording: Recording) {
+        self.scores_due = if let Recording::Deferred(until) = recording { Some(until) } else { None };
         self.expiry = self.assessed.iter().filter_map(|(_, assessment)| assessment.until).min();
         (self.unsettled, self.settled) = (false, Some(Settled { at: Instant::now(), pages, status }));
     }
@@ -104,7 +116,7 @@ impl Memo {
     }
 
     pub fn next_expiry(&self) -> Option<Timestamp> {
-        self.expiry
+        self.expiry.into_iter().chain(self.scores_due).min()
     }
 
     pub fn expired(&self, now: Timestamp) -> Vec<Arc<str>> {

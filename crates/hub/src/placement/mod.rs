@@ -104,6 +104,7 @@ impl Scheduler<'_> {
         let started = Instant::now();
         let news = self.waker.news(&key);
         memo.unsettled |= news.tampered && !memo.stands(placement, &decisions_of(self.decisions, &key));
+        memo.unsettled |= memo.scores_due.is_some_and(|due| due <= Timestamp::now());
         if let Err(error) = self.reassess(placement, memo, news).await {
             memo.offer = None;
             return Err(error);
@@ -111,18 +112,24 @@ impl Scheduler<'_> {
         if let Some(offer) = memo.offer.as_ref().filter(|_| memo.unsettled) {
             let filtered = Instant::now();
             let current = decisions_of(self.decisions, &key);
-            let (writes, pages, status) = {
-                let mut usage = usage.lock();
-                let schedule = schedule(&memo.rules, &memo.assessed, &current, &usage);
+            let (writes, pages, status, recording) = {
+                let (mut usage, now) = (usage.lock(), Timestamp::now());
+                let held_until = memo.rules.scores_held_until(&placement.status, now);
+                let schedule = schedule(&memo.rules, &memo.assessed, &current, &usage, held_until);
                 // Before anything is written, so that placements made together see each other's choices.
                 usage.record(&key, schedule.chosen());
-                let status = status(placement, &memo.rules, offer, &schedule, Timestamp::now());
-                (transition(&key.name, &current, &schedule.pages), fingerprint(&schedule.pages), status)
+                let status = status(placement, &memo.rules, offer, &schedule, now);
+                (
+                    transition(&key.name, &current, &schedule.pages),
+                    fingerprint(&schedule.pages),
+                    status,
+                    schedule.recording,
+                )
             };
             let ranked = Instant::now();
             self.bind(placement, writes, &status).await?;
             timings::record(filtered - started, ranked - filtered, ranked.elapsed(), memo.rules.uses_cel());
-            memo.settle(pages, status);
+            memo.settle(pages, status, recording);
         }
         Ok(memo
             .next_expiry()

@@ -211,3 +211,33 @@ fn a_placement_reads_only_the_fields_it_names() {
             && concerned(only(json!({"builtIn": "ResourceAllocatableCPU"}), 1), cpu)
     );
 }
+
+#[test]
+fn sorting_by_score_puts_the_best_first_and_scores_alone_change_at_a_limited_rate() {
+    let by_cpu = json!({"scoreCoordinate": {"builtIn": "ResourceAllocatableCPU"}, "weight": 1});
+    let mut hub = Hub::default();
+    for (second, sort_by, cpus, expected, updated) in [
+        (0, "ClusterName", "1 3 2", "a b c", None),
+        (1, "Score", "1 3 2", "b300 c200 a100", Some(1)),
+        (2, "Score", "1 3 2", "b300 c200 a100", Some(1)),
+        (30, "Score", "3 3 1", "b300 c200 a100", Some(1)),
+        (31, "Score", "3 3 1", "a300 b300 c100", Some(31)),
+        (32, "Score", "1 3", "b300 a100", Some(32)),
+        (33, "ClusterName", "1 3", "a b", Some(32)),
+    ] {
+        let one = |(name, cpu)| {
+            decode(json!({"metadata": {"name": name}, "status": {"allocatable": {"cpu": cpu}}}))
+        };
+        (hub.second, hub.clusters) = (second, ('a'..).zip(cpus.split(' ')).map(one).collect());
+        let policy = json!({"configurations": [by_cpu]});
+        let round =
+            hub.place(json!({"sortBy": sort_by, "scoreRateLimit": "30s", "prioritizerPolicy": policy}));
+        let entries = hub.decisions[0].status.decisions.iter();
+        let shown: Vec<_> = entries
+            .map(|entry| {
+                format!("{}{}", entry.cluster_name, entry.score.map_or(String::new(), |s| s.to_string()))
+            })
+            .collect();
+        assert_eq!((&*shown.join(" "), round.status.last_score_update_time), (expected, updated.map(at)));
+    }
+}

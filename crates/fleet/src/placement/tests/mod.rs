@@ -40,6 +40,7 @@ struct Hub {
     scores: Vec<Arc<AddOnPlacementScore>>,
     usage: Usage,
     decisions: Vec<Arc<PlacementDecision>>,
+    status: PlacementStatus,
     unbound: bool,
     second: i64,
 }
@@ -59,8 +60,9 @@ impl Hub {
 
     /// Schedules the placement `ns/p` over the set `global`, and stores its decisions.
     fn place(&mut self, spec: Value) -> Round {
-        let placement: Placement =
+        let mut placement: Placement =
             decode(json!({"metadata": {"namespace": "ns", "name": "p"}, "spec": spec}));
+        placement.status.last_score_update_time = self.status.last_score_update_time;
         let rules = Rules::compile(&placement);
         let binding =
             (!self.unbound).then(|| decode(json!({"metadata": {}, "spec": {"clusterSet": "global"}})));
@@ -74,13 +76,15 @@ impl Hub {
         };
         let assessed: Vec<_> =
             self.clusters.iter().filter(|cluster| offer.includes(cluster)).map(assess).collect();
-        let schedule = schedule(&rules, &assessed, &self.decisions, &self.usage);
+        let held_until = rules.scores_held_until(&placement.status, at(self.second));
+        let schedule = schedule(&rules, &assessed, &self.decisions, &self.usage, held_until);
+        self.status = status(&placement, &rules, &offer, &schedule, at(self.second));
         self.usage.record(&placement.metadata.key(), schedule.chosen());
         self.decisions = schedule.pages.iter().map(decision).collect();
         Round {
             chosen: schedule.chosen().map(String::from).collect(),
             totals: schedule.verdicts.iter().map(|verdict| verdict.standing.map(|s| s.total)).collect(),
-            status: status(&placement, &rules, &offer, &schedule, at(0)),
+            status: self.status.clone(),
             pages: schedule.pages,
         }
     }
