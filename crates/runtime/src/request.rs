@@ -45,6 +45,10 @@ impl Scope {
         Self { labels: selector.into(), ..self }
     }
 
+    pub fn with_field(self, selector: &str) -> Self {
+        Self { fields: selector.into(), ..self }
+    }
+
     /// Asks the server to leave out everything but metadata.
     pub fn metadata_only(self) -> Self {
         Self { metadata_only: true, ..self }

@@ -187,7 +187,11 @@ async fn an_agent_takes_over_from_upstreams_without_touching_anything() {
     let spec = json!({"workload": {"manifests": [map(&rig, "a", "1")]}});
     let work =
         json!({"apiVersion": WORK.api_version(), "kind": WORK.kind, "metadata": metadata, "spec": spec});
-    assert!(
-        rig.hub.try_apply(&work).await.unwrap_err().to_string().contains("does not offer adoption-limit")
-    );
+    let refusal = async || rig.hub.try_apply(&work).await.unwrap_err().to_string();
+    assert!(refusal().await.contains("does not offer adoption-limit"));
+    // So is an edit that adds only the annotation, whether or not there were others.
+    for annotations in [json!({}), json!({"note": "1"})] {
+        rig.submit_with("limited", annotations, &[map(&rig, "a", "1")], json!({})).await;
+        assert!(refusal().await.contains("does not offer adoption-limit"));
+    }
 }

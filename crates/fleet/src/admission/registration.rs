@@ -14,10 +14,12 @@ use muster_api::{Kind, Resource};
 use serde_json::{Value, json};
 
 use super::hub_user;
+use crate::work::features;
 
 pub const CONVERT_PATH: &str = "/convert";
 /// The probe sees only objects that have this label, with the value of [`Target::mark`].
 pub const PROBE_LABEL: &str = "muster.dev/webhook-probe";
+const SPEC_CHANGES: &str = "oldObject == null || object.metadata.generation != oldObject.metadata.generation";
 
 /// What enforces the protective rules.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -121,10 +123,11 @@ impl Hook {
         match self {
             Self::Probe => webhook["objectSelector"] = json!({"matchLabels": {PROBE_LABEL: target.mark()}}),
             Self::ClusterDefaults => webhook["reinvocationPolicy"] = "Never".into(),
-            _ => conditions.push(json!({
-                "name": "spec-changes",
-                "expression": "oldObject == null || object.metadata.generation != oldObject.metadata.generation",
-            })),
+            Self::WorkShape => {
+                let expression = format!("{SPEC_CHANGES} || {}", feature_annotation_changes());
+                conditions.push(json!({"name": "spec-or-needs-change", "expression": expression}));
+            }
+            _ => conditions.push(json!({"name": "spec-changes", "expression": SPEC_CHANGES})),
         }
         // Every server that has policies has match conditions too.
         if !fail_closed && enforcer == Enforcer::Policies {
@@ -132,6 +135,16 @@ impl Hook {
         }
         json!([webhook])
     }
+}
+
+/// In CEL: an annotation that can need a feature of the agent is added or changed.
+fn feature_annotation_changes() -> String {
+    let names = json!(features::ANNOTATED.map(|(name, ..)| name));
+    format!(
+        "has(object.metadata.annotations) && {names}.exists(name, name in object.metadata.annotations && \
+         !(has(oldObject.metadata.annotations) && name in oldObject.metadata.annotations && \
+         oldObject.metadata.annotations[name] == object.metadata.annotations[name]))"
+    )
 }
 
 pub(super) fn writes_to(resource: &Resource) -> Value {

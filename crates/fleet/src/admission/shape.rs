@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 
 use super::{Write, items, text};
 use crate::registration::name_problem;
+use crate::work::features;
 
 pub const MANIFEST_LIMIT: usize = 512_000;
 
@@ -121,6 +122,22 @@ pub fn check_work(write: &Write, limit: usize) -> Result<(), String> {
     Ok(())
 }
 
+/// The features that the agent must have for this write to a work. What a work needed already is not
+/// asked for again unless its spec changes, so that it can still be corrected or let go of.
+pub fn needed_features(write: &Write) -> Vec<&'static str> {
+    let [mut needed, before] = [&write.object, &write.old_object].map(|work| {
+        let annotations = serde_json::from_value(work["metadata"]["annotations"].clone()).unwrap_or_default();
+        features::needs(
+            &annotations,
+            items(&work["spec"]["workload"]["manifests"]).iter().any(features::is_sealed),
+        )
+    });
+    if write.object["spec"] == write.old_object["spec"] {
+        needed.retain(|feature| !before.contains(feature));
+    }
+    needed
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -147,6 +164,24 @@ mod tests {
             let write = Write { object, old_object, ..Write::default() };
             let patch = default_cluster(&write, Timestamp::UNIX_EPOCH).ok();
             assert_eq!(patch.map(|patch| json!(patch)[0]["value"].clone()), wanted, "{write:?}");
+        }
+    }
+
+    #[test]
+    fn an_edit_needs_the_features_that_it_adds_and_a_new_spec_needs_them_all() {
+        let work =
+            |spec: u8, annotations: Value| json!({"metadata": {"annotations": annotations}, "spec": spec});
+        let never = || json!({"muster.dev/adopt": "never"});
+        let both = || json!({"muster.dev/adopt": "never", "muster.dev/drift": "report"});
+        for (old_object, object, needed) in [
+            (Value::Null, work(1, never()), "adoption-limit"),
+            (work(1, Value::Null), work(1, never()), "adoption-limit"),
+            (work(1, never()), work(1, both()), "report-only-drift"),
+            (work(1, both()), work(1, never()), ""),
+            (work(1, never()), work(2, never()), "adoption-limit"),
+        ] {
+            let write = Write { object, old_object, ..Write::default() };
+            assert_eq!(needed_features(&write).concat(), needed, "{write:?}");
         }
     }
 

@@ -35,24 +35,28 @@ pub fn is_sealed(manifest: &Value) -> bool {
     manifest["apiVersion"] == "v1" && manifest["kind"] == "Secret" && manifest.get(SEALED_DATA).is_some()
 }
 
-/// Why a work with these annotations, and with or without sealed values, cannot go to the cluster.
+/// The annotations that can make a work need a feature: each with the value that does not, and the feature.
+pub const ANNOTATED: [(&str, &str, &str); 3] =
+    [(ADOPT, "always", ADOPTION_LIMIT), (DRIFT, "repair", REPORT_ONLY), (AFTER, "", ORDER)];
+
+/// What a work with these annotations, and with or without sealed values, needs of its agent.
+pub fn needs(annotations: &BTreeMap<String, String>, sealed: bool) -> Vec<&'static str> {
+    let set = ANNOTATED.iter().filter(|(name, plain, _)| annotations.get(*name).is_some_and(|v| v != plain));
+    sealed.then_some(SEALED).into_iter().chain(set.map(|(.., feature)| *feature)).collect()
+}
+
+/// Why such a work cannot go to the cluster.
 pub fn refusal(
     cluster: &ManagedCluster,
     annotations: &BTreeMap<String, String>,
     sealed: bool,
 ) -> Option<String> {
-    let differs = |name, default| annotations.get(name).is_some_and(|value| value != default);
-    let needs = [
-        (SEALED, sealed),
-        (ADOPTION_LIMIT, differs(ADOPT, "always")),
-        (REPORT_ONLY, differs(DRIFT, "repair")),
-        (ORDER, differs(AFTER, "")),
-    ];
-    let lacking: Vec<_> = needs
-        .into_iter()
-        .filter(|(name, needed)| *needed && !has(cluster, name))
-        .map(|(name, _)| name)
-        .collect();
+    shortfall(cluster, needs(annotations, sealed))
+}
+
+/// Says which of these features the cluster lacks, if any.
+pub fn shortfall(cluster: &ManagedCluster, mut lacking: Vec<&str>) -> Option<String> {
+    lacking.retain(|feature| !has(cluster, feature));
     (!lacking.is_empty()).then(|| {
         format!(
             "the agent of {} does not offer {}; run muster's agent there, or deliver without it",

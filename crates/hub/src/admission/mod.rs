@@ -14,7 +14,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use gate::is_closed;
-use muster_api::builtin::CONFIG_MAP;
+use muster_api::Unread;
+use muster_api::builtin::{CONFIG_MAP, NAMESPACE};
 use muster_api::data::ConfigMap;
 use muster_fleet::admission::registration::Address;
 use muster_runtime::{Cache, Client, Scope, https};
@@ -36,6 +37,8 @@ pub(crate) struct Admission {
     client: Client,
     options: Options,
     settings: Cache<ConfigMap>,
+    /// The namespaces that are being deleted.
+    terminating: Cache<Unread>,
     authorities: Authorities,
     /// Signalled by every cache that the registration depends on.
     changed: watch::Sender<()>,
@@ -48,6 +51,10 @@ impl Admission {
             client: client.clone(),
             options: options.clone(),
             settings: signalling(client, Scope::one(CONFIG_MAP, &Settings::key()), &changed),
+            terminating: Cache::new(
+                client,
+                Scope::all(NAMESPACE).with_field("status.phase=Terminating").metadata_only(),
+            ),
             authorities: Authorities::new(client, options, &changed),
             changed,
         })
@@ -61,6 +68,7 @@ impl Admission {
         let serving = https::serve(listener, self.authorities.identity.clone(), server::routes(self));
         tokio::select! {
             never = self.settings.run() => never,
+            never = self.terminating.run() => never,
             never = self.authorities.follow(self.changed.subscribe()) => never,
             never = serving => never,
         }

@@ -117,30 +117,25 @@ impl Admission {
 
     /// Refuses a work whose safety depends on something that its cluster's agent would ignore.
     async fn check_features(&self, write: &Write) -> Result<(), String> {
-        let refusal = |work: &Value, cluster: &ManagedCluster| {
-            let annotations =
-                serde_json::from_value(work["metadata"]["annotations"].clone()).unwrap_or_default();
-            let sealed = work["spec"]["workload"]["manifests"]
-                .as_array()
-                .is_some_and(|all| all.iter().any(features::is_sealed));
-            features::refusal(cluster, &annotations, sealed)
-        };
-        // Most works need nothing, and cost no request. One that is there already can still be let go of.
-        let bare = ManagedCluster::default();
-        let unchanged =
-            write.object["spec"] == write.old_object["spec"] && refusal(&write.old_object, &bare).is_some();
-        if unchanged || refusal(&write.object, &bare).is_none() {
+        // Most works need nothing, and cost no request.
+        let needed = shape::needed_features(write);
+        if needed.is_empty() {
             return Ok(());
         }
         let name = Key::global(write.object["metadata"]["namespace"].as_str().unwrap_or_default());
         let cluster = self.client.get::<ManagedCluster>(ManagedCluster::RESOURCE, &name).await.ok().flatten();
         // Until it has joined, there is no telling which agent a cluster will have.
         let joined = cluster.filter(|cluster| cluster.status.conditions.is_true(JOINED));
-        joined.and_then(|cluster| refusal(&write.object, &cluster)).map_or(Ok(()), Err)
+        joined.and_then(|cluster| features::shortfall(&cluster, needed)).map_or(Ok(()), Err)
     }
 
     /// No answer counts as no: the controller will not set a cluster up in such a namespace either.
     async fn is_terminating(&self, namespace: &str) -> bool {
+        // A namespace that the watch shows as terminating may have gone since, so that is confirmed.
+        let unlisted = matches!(self.terminating.get(&Key::global(namespace)), Ok(None));
+        if unlisted && self.terminating.current_since().is_some() {
+            return false;
+        }
         let found = self.client.get::<Object>(NAMESPACE, &Key::global(namespace)).await;
         matches!(found, Ok(Some(namespace)) if namespace.metadata.is_deleting())
     }
