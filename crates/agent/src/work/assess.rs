@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use muster_diagnose::health::{Cause, Readiness, readiness};
-use muster_fleet::apply::{Live, rank};
+use muster_fleet::apply::{Live, comes_last};
 use muster_fleet::work::feedback::Feedback;
 use muster_fleet::work::policy::setting;
 use muster_fleet::work::rules;
@@ -86,8 +86,7 @@ impl Works<'_> {
             (Readiness::Settling(what), _) => item.unhealthy(None, &what),
             (Readiness::Ready, _) => {
                 // A custom kind that has conditions is not ready just because nobody has written any yet.
-                let custom =
-                    rank(&resource.group, &resource.kind) == rank("", "") && resource.group.contains('.');
+                let custom = comes_last(&resource.group, &resource.kind) && resource.group.contains('.');
                 let silent = custom && object["status"].as_object().is_none_or(|status| status.is_empty());
                 if silent
                     && self.schemas.field(resource, &["status".into(), "conditions".into()]).await

@@ -28,6 +28,8 @@ pub struct Memory {
     backoff: Backoff,
     /// Until then, a kind that is missing is probably one that this work has just defined.
     pub defining_until: Option<Instant>,
+    /// The record was made beside a finalizer that was never stored, so nothing was applied under it.
+    pub record_is_unused: bool,
 }
 
 impl Default for Memory {
@@ -44,6 +46,7 @@ impl Default for Memory {
             retry_at,
             backoff: RETRY,
             defining_until,
+            record_is_unused: false,
         }
     }
 }

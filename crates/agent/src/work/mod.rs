@@ -206,6 +206,9 @@ impl<'a> Works<'a> {
         }
         // A work that vanished without being deleted, as from a hub that was restored, is left to eviction.
         let Some(work) = work else {
+            if self.memories.borrow().get(&name).is_some_and(|memory| memory.record_is_unused) {
+                self.withdraw(&name, None, record).await?;
+            }
             self.forget(&name);
             self.tracker.track(&name, Vec::new());
             return Ok(None);

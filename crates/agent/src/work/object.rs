@@ -1,5 +1,6 @@
 //! One object's turn in a round: whether it may be touched, bringing it into line, and what came of it.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use muster_api::Key;
@@ -9,7 +10,7 @@ use muster_diagnose::health::Cause;
 use muster_fleet::apply::{Known, Memo, Mode, Policy, Step, covers, is_owned};
 use muster_fleet::work::policy::{Adopt, Limits, policy};
 use muster_fleet::work::status::{self, Drift, Presence, Previous};
-use muster_fleet::work::{executor, inventory, record};
+use muster_fleet::work::{executor, record};
 use muster_runtime::apply::{Converged, Failure, Place, Target};
 use muster_runtime::{Request, Result};
 use serde_json::Value;
@@ -30,6 +31,8 @@ const FIGHT: Cause = Cause {
 pub struct Round<'a> {
     pub work: &'a ManifestWork,
     pub record: &'a AppliedManifestWork,
+    /// The UIDs in its inventory.
+    pub listed: HashMap<[&'a str; 4], &'a str>,
     pub previous: Previous<'a>,
     pub limits: Limits,
     pub executor: Option<Key>,
@@ -127,13 +130,10 @@ impl Works<'_> {
             .memos
             .entry(place.clone())
             .or_insert_with(|| if reported { Memo::reported() } else { Memo::default() });
-        let wanted = inventory::entry(&item.outcome.meta, "");
         let listed = round
-            .record
-            .status
-            .applied_resources
-            .iter()
-            .find(|entry| inventory::identity(entry) == inventory::identity(&wanted));
+            .listed
+            .get(&[&*place.resource.group, &place.resource.plural, &place.key.namespace, &place.key.name])
+            .copied();
         if memo.needs_read(&policy.mode) || listed.is_some() || round.resumed {
             self.tracker.listed(place).await;
         }
@@ -146,9 +146,9 @@ impl Works<'_> {
 
         let foreign = match &known {
             _ if policy.mode == Mode::Observe || memory.adopted.contains_key(place) => Some(false),
-            Known::Present(live) => Some(
-                listed.is_none_or(|entry| *entry.uid != *live.uid) && !is_owned(&live.meta(), &policy.owner),
-            ),
+            Known::Present(live) => {
+                Some(listed.is_none_or(|uid| *uid != *live.uid) && !is_owned(&live.meta(), &policy.owner))
+            }
             Known::Absent => Some(false),
             Known::Unknown => listed.map(|_| false),
         };

@@ -9,7 +9,7 @@ use muster_api::Key;
 use muster_api::names::finalizer;
 use muster_api::names::work::DELETING;
 use muster_api::work::{AppliedManifestWork, AppliedResource, ManifestWork};
-use muster_fleet::apply::{Known, rank};
+use muster_fleet::apply::{Known, comes_last, rank};
 use muster_fleet::work::{inventory, policy, record, status};
 use muster_runtime::Result;
 use muster_runtime::apply::Place;
@@ -111,7 +111,8 @@ impl Works<'_> {
         let mut custom_pending = false;
         for (entry, place) in entries {
             // A custom resource's finalizer is lifted by its controller, which may be among the rest.
-            let custom = matches!(&place, Ok(Some(place)) if rank(&place.resource.group, &place.resource.kind) == rank("", ""));
+            let custom =
+                matches!(&place, Ok(Some(place)) if comes_last(&place.resource.group, &place.resource.kind));
             if custom_pending && !custom {
                 break;
             }

@@ -76,8 +76,12 @@ async fn a_work_is_applied_in_order_recorded_pruned_and_removed() {
 
     let hub_hash = muster_fleet::sha256_hex(rig.hub.access.endpoint.server.as_bytes());
     let record_name = format!("{hub_hash}-shop");
-    let (record, a) =
-        (rig.cluster.get(RECORD, &record_name).await, rig.cluster.get(CONFIG_MAP, &rig.at("a")).await);
+    let listing = async |count| {
+        let lists =
+            |record: &Value| record["status"]["appliedResources"].as_array().map(Vec::len) == Some(count);
+        rig.cluster.until(RECORD, &record_name, lists).await
+    };
+    let (record, a) = (listing(3).await, rig.cluster.get(CONFIG_MAP, &rig.at("a")).await);
     assert_eq!(
         (text(&record["spec"]["hubHash"]), text(&record["spec"]["manifestWorkName"])),
         (&*hub_hash, "shop")
@@ -90,10 +94,7 @@ async fn a_work_is_applied_in_order_recorded_pruned_and_removed() {
     let awkward = "del \u{7f}, next line \u{85}, separator \u{2028}, mark \u{feff}, 🦀";
     rig.deliver("shop", &[map(&rig, "a", awkward), namespace(&rig.name)], json!({})).await;
     assert_eq!([value(&rig, "a").await, value(&rig, "b").await], [json!(awkward), Value::Null]);
-    assert_eq!(
-        rig.cluster.get(RECORD, &record_name).await["status"]["appliedResources"].as_array().unwrap().len(),
-        2
-    );
+    listing(2).await;
 
     withdraw(&rig, "shop").await;
     assert_eq!(
@@ -262,6 +263,34 @@ async fn create_only_and_server_side_apply_respect_what_is_there() {
 }
 
 #[tokio::test]
+async fn server_side_apply_creates_an_object_with_its_owner_and_keeps_those_that_share_its_manager() {
+    let rig = ready().await;
+    let spec = || json!({"manifestConfigs": [strategy(&rig, "a", json!({"type": "ServerSideApply"}))]});
+    let with = |data| [config_map(&rig.at("a"), data)];
+    rig.writes();
+    for (work, data, owners) in [
+        ("one", json!({"k": "1"}), 1),
+        ("two", json!({"k": "1", "more": "1"}), 2),
+        ("one", json!({"k": "1", "more": "1"}), 2),
+    ] {
+        rig.deliver(work, &with(data), spec()).await;
+        let object = rig.cluster.get(CONFIG_MAP, &rig.at("a")).await;
+        assert_eq!(object["metadata"]["ownerReferences"].as_array().unwrap().len(), owners);
+        // There is no second write for a crash to come before.
+        assert_eq!(
+            rig.writes().iter().filter(|write| write.name == "a" && write.code < 300).count(),
+            1,
+            "{work}"
+        );
+    }
+    withdraw(&rig, "one").await;
+    rig.deliver("two", &with(json!({"k": "2"})), spec()).await;
+    assert_eq!(rig.cluster.get(CONFIG_MAP, &rig.at("a")).await["data"], json!({"k": "2"}));
+    withdraw(&rig, "two").await;
+    assert_eq!(value(&rig, "a").await, Value::Null);
+}
+
+#[tokio::test]
 async fn a_stuck_deletion_names_the_object_and_its_finalizer() {
     let rig = ready().await;
     rig.deliver("w", &[map(&rig, "held", "1")], json!({})).await;
@@ -310,6 +339,12 @@ async fn a_work_costs_the_fewest_requests_that_it_can() {
     }
     for work in 0..10 {
         rig.hub.until_state(WORK, &rig.at(&format!("w{work}")), "Applied", "True").await;
+    }
+    // The last inventories are written beside the statuses.
+    for record in rig.cluster.list(Scope::all(RECORD)).await {
+        rig.cluster
+            .until(RECORD, text(&record["metadata"]["name"]), |record| record["status"].is_object())
+            .await;
     }
     assert_eq!(tally(), [20, 20, 50]);
     for work in 0..10 {

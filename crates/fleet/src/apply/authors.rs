@@ -3,6 +3,8 @@
 use serde_json::Value;
 
 const NAMED_FIELDS: usize = 5;
+/// How the name of a field manager begins if only one owner applies under it.
+pub const EXCLUSIVE_PREFIX: &str = "muster:";
 
 /// Says who changed which of the manifest's fields. `drifted` is the whole object as it was found,
 /// and `restored` as it is with the manifest applied. Values are not shown: they may be secret.
@@ -67,12 +69,14 @@ pub fn inherit(object: &Value, owner_uid: &str, manager: &str) -> Option<Value> 
 }
 
 /// The `managedFields` of an object that one owner leaves to another. While the leaver is on record for a
-/// field, the other cannot remove it. The leaver is known by having applied its owner reference.
+/// field, the other cannot remove it. The leaver is known by having applied its owner reference under
+/// a name of its own.
 pub fn bequeath(object: &Value, owner_uid: &str) -> Option<Value> {
     let entries = object["metadata"]["managedFields"].as_array()?;
     let reference = format!(r#"k:{{"uid":"{owner_uid}"}}"#);
     let left = |entry: &&Value| {
         entry["operation"] == "Apply"
+            && entry["manager"].as_str().is_some_and(|manager| manager.starts_with(EXCLUSIVE_PREFIX))
             && entry["fieldsV1"]["f:metadata"]["f:ownerReferences"].get(&reference).is_some()
     };
     let (leaving, kept): (Vec<_>, Vec<_>) = entries.iter().partition(left);

@@ -9,11 +9,11 @@ mod order;
 mod ownership;
 mod step;
 
-pub use authors::{bequeath, describe_drift, inherit};
+pub use authors::{EXCLUSIVE_PREFIX, bequeath, describe_drift, inherit};
 pub use desired::{Desired, Malformed, SERVER_OWNED};
 pub use drift::{covers, disagreement};
 pub use ignore::Ignored;
 pub use live::{Known, Live};
-pub use order::rank;
-pub use ownership::{Removal, is_owned, owner_patch, removal};
+pub use order::{comes_last, rank};
+pub use ownership::{Removal, co_owners, is_owned, owner_patch, removal};
 pub use step::{Memo, Mode, Policy, Step};

@@ -1,5 +1,7 @@
 //! The order in which kinds are applied: what others need comes first, and what could block others last.
 
+const LAST: u8 = 8;
+
 /// Lower goes first. A custom kind that borrows a built-in kind's name is still custom.
 pub fn rank(group: &str, kind: &str) -> u8 {
     match (group, kind) {
@@ -16,8 +18,13 @@ pub fn rank(group: &str, kind: &str) -> u8 {
         ("", "Service") => 5,
         ("", "Pod" | "ReplicationController") | ("apps" | "batch" | "autoscaling", _) => 6,
         ("apiregistration.k8s.io" | "admissionregistration.k8s.io", _) => 7,
-        _ => 8,
+        _ => LAST,
     }
+}
+
+/// Whether the kind has no place of its own in the order. All custom kinds are such, and a few built-in ones.
+pub fn comes_last(group: &str, kind: &str) -> bool {
+    rank(group, kind) == LAST
 }
 
 #[test]

@@ -16,6 +16,17 @@ pub fn owner_patch(policy: &Policy, live: &Live) -> Option<Value> {
     Some(meta.guard(json!({"metadata": {"ownerReferences": owners}})))
 }
 
+/// The other owners that an apply has to repeat: one of them may have been applied under the same
+/// manager's name, and would be removed by being left out.
+pub fn co_owners(policy: &Policy, live: &Live) -> Vec<OwnerReference> {
+    if !matches!(policy.mode, Mode::Enforce { exclusive: false, .. }) {
+        return Vec::new();
+    }
+    let mut owners = live.meta().owner_references;
+    owners.retain(|other| other.kind == policy.owner.kind && other.uid != policy.owner.uid);
+    owners
+}
+
 #[derive(Debug, PartialEq)]
 pub enum Removal {
     /// It is not ours, or not the object that we made.
@@ -87,6 +98,16 @@ mod tests {
         }
         let held = json!({"ownerReferences": [us], "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": ["f"]});
         assert_eq!(removal(&live(guarded(held)), "u", &us, false), Removal::Wait(vec!["f".into()]));
+    }
+
+    #[test]
+    fn a_shared_manager_repeats_its_peers_and_no_other_owner() {
+        let (us, peer) = (owner("Record", "us"), owner("Record", "peer"));
+        let found = live(guarded(json!({"ownerReferences": [us, peer, owner("Deployment", "parent")]})));
+        for (exclusive, expected) in [(false, vec![peer]), (true, vec![])] {
+            let mode = Mode::Enforce { manager: "m".into(), force: true, exclusive };
+            assert_eq!(co_owners(&Policy { owner: us.clone(), ..Policy::new(mode) }, &found), expected);
+        }
     }
 
     #[test]

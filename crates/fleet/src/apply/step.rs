@@ -21,7 +21,7 @@ pub enum Mode {
         manager: String,
         /// Take over fields that another manager set.
         force: bool,
-        /// No other owner applies under this manager's name, so the owner can travel with the apply.
+        /// No other owner applies under this manager's name, so an apply cannot remove another's reference.
         exclusive: bool,
     },
     CreateOnly,
@@ -92,9 +92,10 @@ impl Memo {
         Self { last: Last::Reported, ..Self::default() }
     }
 
-    /// Whether it is worth reading the object first. A first apply is right whatever is there.
+    /// Whether it is worth reading the object first. A first apply under a name of its own is right
+    /// whatever is there.
     pub fn needs_read(&self, mode: &Mode) -> bool {
-        self.last != Last::Nothing || !matches!(mode, Mode::Enforce { .. })
+        self.last != Last::Nothing || !matches!(mode, Mode::Enforce { exclusive: true, .. })
     }
 
     pub fn step(&mut self, desired: &Desired, mode: &Mode, live: Option<&Live>, now: Instant) -> Step {

@@ -4,7 +4,7 @@
 //! them, so they are first named in an annotation, the *intent*, which costs nothing extra when the
 //! record is created. Whatever is in either list is a candidate for pruning.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use muster_api::names::annotation;
 use muster_api::work::{AppliedManifestWork, AppliedResource, ResourceMeta};
@@ -24,6 +24,11 @@ struct Intent {
 /// An object's identity, which does not include the API version that it was written in.
 pub fn identity(entry: &AppliedResource) -> [&str; 4] {
     [&entry.group, &entry.resource, &entry.namespace, &entry.name]
+}
+
+/// The UID of each object that the record lists, by its identity.
+pub fn uids(record: &AppliedManifestWork) -> HashMap<[&str; 4], &str> {
+    record.status.applied_resources.iter().map(|entry| (identity(entry), entry.uid.as_str())).collect()
 }
 
 pub fn entry(meta: &ResourceMeta, uid: &str) -> AppliedResource {

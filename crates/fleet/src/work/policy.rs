@@ -7,7 +7,7 @@ use muster_api::work::{
 };
 use muster_api::{Key, OwnerReference, Resource};
 
-use crate::apply::{Ignored, Mode, Policy};
+use crate::apply::{EXCLUSIVE_PREFIX, Ignored, Mode, Policy};
 use crate::sha256_hex;
 
 /// The API server's limit on a field manager's name.
@@ -122,8 +122,12 @@ pub fn orphans(spec: &ManifestWorkSpec, resource: &Resource, key: &Key) -> bool 
 
 /// Each work applies under its own name, so that works sharing an object do not remove each other's fields.
 fn manager(work: &str) -> String {
-    let name = format!("muster:{work}");
-    if name.len() <= MANAGER_LIMIT { name } else { format!("muster:{}", sha256_hex(work.as_bytes())) }
+    let name = format!("{EXCLUSIVE_PREFIX}{work}");
+    if name.len() <= MANAGER_LIMIT {
+        name
+    } else {
+        format!("{EXCLUSIVE_PREFIX}{}", sha256_hex(work.as_bytes()))
+    }
 }
 
 fn selects(id: &ResourceIdentifier, [group, plural, namespace, name]: [&str; 4]) -> bool {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use muster_fleet::apply::{
-    Desired, Known, Live, Memo, Mode, Policy, Step, describe_drift, inherit, is_owned, owner_patch,
+    Desired, Known, Live, Memo, Mode, Policy, Step, co_owners, describe_drift, inherit, is_owned, owner_patch,
 };
 use serde_json::{Value, json};
 
@@ -135,15 +135,21 @@ impl Job<'_> {
     fn write_forcing(&self, found: Option<&Live>, force: bool) -> Result<Request, Failure> {
         let (Place { resource, key }, policy) = (&self.target.place, self.policy);
         let mut body = self.sent.body.clone();
+        let mut owners = found.map(|found| co_owners(policy, found)).unwrap_or_default();
         if let Some(found) = found.filter(|_| !policy.ignored.is_empty()) {
             policy.ignored.keep(&mut body, &found.value()).map_err(Failure::BadIgnore)?;
-            // The values just copied must still be the current ones.
+        }
+        // What was copied from it must still be current.
+        if let Some(found) = found.filter(|_| !policy.ignored.is_empty() || !owners.is_empty()) {
             body["metadata"]["resourceVersion"] = (*found.resource_version).into();
         }
-        if policy.owned && !matches!(policy.mode, Mode::Enforce { exclusive: false, .. }) {
+        // In the same write, so that no crash can leave the object without its owner.
+        owners.extend(policy.owned.then(|| policy.owner.clone()));
+        for owner in owners {
             match &mut body["metadata"]["ownerReferences"] {
-                Value::Array(owners) => owners.push(json!(policy.owner)),
-                other => *other = json!([policy.owner]),
+                Value::Array(all) if all.iter().any(|given| given["uid"] == *owner.uid) => {}
+                Value::Array(all) => all.push(json!(owner)),
+                other => *other = json!([owner]),
             }
         }
         Ok(match &policy.mode {
