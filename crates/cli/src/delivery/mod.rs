@@ -9,7 +9,7 @@ mod helm;
 pub mod manifest;
 mod naming;
 pub mod order;
-mod pace;
+pub mod pace;
 pub mod parcel;
 pub mod parts;
 pub mod placed;

@@ -3,6 +3,8 @@
 //! A set's metadata and template are handled in the shape of a work, so that the rules for names,
 //! settings and parts are the same as for a cluster.
 
+use std::collections::BTreeMap;
+
 use muster_api::names::annotation::{APPROVAL, ROLLBACK, VARIATIONS};
 use muster_api::placement::Placement;
 use muster_api::replica_set::ManifestWorkReplicaSet;
@@ -17,7 +19,7 @@ use super::manifest::text;
 use super::order::Order;
 use super::pace::Pace;
 use super::parcel::Parcel;
-use super::parts::{self, Held};
+use super::parts::{self, Handover, Held};
 use crate::problem::Problem;
 use crate::view::words::some_of;
 use crate::view::{Trouble, lookup};
@@ -34,6 +36,8 @@ pub struct Plan<'a> {
     pub held: Held,
     /// By number. The values of Secrets are still in them.
     pub parts: Vec<(usize, Parcel)>,
+    /// The parts that take over objects from others.
+    pub handovers: BTreeMap<usize, Handover>,
 }
 
 /// As `--to` names it.
@@ -85,13 +89,6 @@ impl<'a> Plan<'a> {
         }
         let layout = parts::lay_out(&varied, parcel.manifests(), &held).map_err(refused)?;
         let divide = "Divide the manifests into deliveries of under 512,000 bytes, each with its own --name.";
-        if !layout.handovers.is_empty() {
-            let cause = "objects have grown so that one would have to move to another replica set, and \
-                         a cluster that the two rollouts reach in the wrong order would delete it";
-            return Err(
-                Problem::failed(cause).next("Keep the objects of each set under 512,000 bytes in all.")
-            );
-        }
         if layout.parts.len() > 1 && order.variations.is_some() {
             return Err(Problem::usage(
                 "variations cannot span the several replica sets that this input needs",
@@ -105,7 +102,13 @@ impl<'a> Plan<'a> {
             ))
             .next("Choose a shorter name with --name."));
         }
-        Ok(Self { parcel, sets, held, parts: layout.parts.into_iter().collect() })
+        Ok(Self {
+            parcel,
+            sets,
+            held,
+            parts: layout.parts.into_iter().collect(),
+            handovers: layout.handovers,
+        })
     }
 }
 
@@ -174,6 +177,18 @@ pub fn wanted(part: &Parcel, placement: &Key, pace: &Pace, existing: Option<&Val
         }
     }
     set
+}
+
+/// Gives a further part the pace of the delivery's first.
+pub fn keep_pace_with(lead: &Value, set: &mut Value) {
+    set["spec"]["placementRefs"] = lead["spec"]["placementRefs"].clone();
+    for key in [APPROVAL, ROLLBACK] {
+        if let Some(value) = lead["metadata"]["annotations"].get(key) {
+            set["metadata"]["annotations"][key] = value.clone();
+        } else if let Some(Value::Object(annotations)) = set.pointer_mut("/metadata/annotations") {
+            annotations.remove(key);
+        }
+    }
 }
 
 #[cfg(test)]

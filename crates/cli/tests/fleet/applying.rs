@@ -207,6 +207,21 @@ async fn a_placement_gets_a_replica_set_whose_secrets_stand_beside_it() {
     assert_eq!(rig.cluster.get(SECRET, &rig.at("db")).await["data"]["password"], "aHVudGVyMw==");
     assert_eq!(sources().await.len(), 2);
 
+    // An object that outgrows its set moves to another, which keeps the pace, and is not recreated.
+    let apply = format!("apply --to placement/{team}/all --name big --adopt never");
+    let sized = |kilobytes: usize| ["x", "y"].map(|name| map(&rig, name, &"x".repeat(kilobytes * 1000)));
+    run(&rig, &format!("{apply} --max-concurrency 1"), &sized(200)).await.ok();
+    let uid = rig.cluster.get(CONFIG_MAP, &rig.at("y")).await["metadata"]["uid"].take();
+    run(&rig, &apply, &sized(260)).await.says(0, &["big.part-2 to take them over"]);
+    let moved = rig.cluster.get(CONFIG_MAP, &rig.at("y")).await;
+    assert_eq!((&moved["metadata"]["uid"], text(&moved["data"]["k"]).len()), (&uid, 260_000));
+    let part = rig.hub.get(SET, &format!("{team}/big.part-2")).await;
+    assert_eq!(part["spec"]["placementRefs"][0]["rolloutStrategy"]["type"], "Progressive");
+    let delete = format!("delete rollout big -n {team}");
+    muster(&rig.hub, &delete).await.says(0, &["big.part-2 deleted", "big deleted"]);
+    assert!(rig.cluster.get(CONFIG_MAP, &rig.at("y")).await.is_null());
+    muster(&rig.hub, &delete).await.says(1, &["big"]);
+
     muster(&rig.hub, &format!("delete work w --from placement/{team}/other"))
         .await
         .says(1, &["the placement all"]);

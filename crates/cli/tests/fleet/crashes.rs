@@ -15,7 +15,7 @@ const HUB_LOCK: &str = "open-cluster-management-hub/muster-hub-lock";
 /// Runs `goal` while killing both processes with SIGKILL: at first as soon as they have made one write,
 /// and then ever later, since a process that has crashed may repeat writes.
 /// Returns how often the hub and the agent were killed.
-async fn while_crashing(rig: &Rig, goal: impl Future<Output = ()>) -> [usize; 2] {
+pub async fn while_crashing(rig: &Rig, goal: impl Future<Output = ()>) -> [usize; 2] {
     let (mut kills, mut written) = ([0, 0], [0, 0]);
     let killer = async {
         loop {
@@ -53,7 +53,7 @@ fn publishes(resource: &str) -> bool {
 }
 
 /// Nothing more is written, not even by new processes.
-async fn assert_settled(rig: &Rig) {
+pub async fn assert_settled(rig: &Rig) {
     rig.assert_quiet().await;
     for process in [HUB, AGENT] {
         rig.kill(process).await;

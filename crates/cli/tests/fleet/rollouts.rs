@@ -1,5 +1,6 @@
 //! Replica sets: their works, their pace, their history, and the Secrets that they deliver.
 
+mod agents;
 mod stage;
 
 use jiff::{SignedDuration, Timestamp};

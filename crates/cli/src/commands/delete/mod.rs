@@ -15,13 +15,14 @@ use crate::global::Global;
 use crate::problem::Problem;
 use crate::view::kind::{self, Kind};
 
-/// Delete a work, and with it what it delivered
+/// Delete a work or a rollout, and with it what it delivered
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   muster delete work hello --from cluster1
-  muster delete -f examples/hello --from cluster1,cluster2")]
+  muster delete -f examples/hello --from cluster1,cluster2
+  muster delete rollout web -n shop")]
 pub struct Args {
-    /// `work`, or work/NAME
+    /// `work` or `rollout`, or KIND/NAME
     #[arg(required_unless_present = "files", conflicts_with = "files")]
     kind: Option<String>,
     /// Its name
@@ -63,8 +64,15 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         Kind::Placement => {
             Err(Problem::usage("muster does not delete placements").next("Use `kubectl delete placement`."))
         }
-        Kind::Rollout => Err(Problem::usage("this command does not delete rollouts")
-            .next("Use `kubectl delete manifestworkreplicaset NAME -n NAMESPACE`.")),
+        Kind::Rollout if !args.from.is_empty() => {
+            Err(Problem::usage("a rollout is deleted from all its clusters")
+                .next("Leave out --from, and give its namespace with -n."))
+        }
+        Kind::Rollout => {
+            let access = global.access().await?;
+            let namespace = global.namespace.as_deref().unwrap_or(access.namespace());
+            placement::delete(&[Wanted { name, parcel: None }], namespace, None, &args, global).await
+        }
         Kind::Set => {
             Err(Problem::usage("muster does not delete sets").next("Use `kubectl delete managedclusterset`."))
         }
@@ -82,7 +90,9 @@ async fn delete(
 ) -> Result<(), Problem> {
     match from {
         Destination::Clusters(from) => work::delete(wanted, from, args, global).await,
-        Destination::Placement(from) => placement::delete(wanted, from, args, global).await,
+        Destination::Placement(from) => {
+            placement::delete(wanted, &from.namespace, Some(from), args, global).await
+        }
     }
 }
 
