@@ -70,6 +70,37 @@ pub enum Error {
     #[error("the credentials in {dir} are damaged: {cause}. Start afresh with `muster dev down --purge`")]
     Credentials { dir: PathBuf, cause: String },
 
+    #[error("nodes run only on Linux. Leave out --nodes, or use a Linux virtual machine")]
+    NodesNeedLinux,
+    #[error("nodes need root, to make namespaces and cgroups. Run this with sudo, or leave out --nodes")]
+    NodesNeedRoot,
+    #[error("this command cannot start a node. Run `muster dev down` and then `muster dev up`")]
+    NodesNotAllowed,
+    #[error(
+        "this machine lacks {programs}. On Debian or Ubuntu, run `apt-get install --no-install-recommends \
+         {packages}`; elsewhere, put the same programs on PATH"
+    )]
+    MissingPackages { programs: String, packages: String },
+    #[error(
+        "cgroup controllers that pods need are switched off. Run `echo {off} >/sys/fs/cgroup/cgroup.subtree_control`; \
+         in a container, first move its processes out of the root cgroup"
+    )]
+    Controllers { off: String },
+    #[error(
+        "cannot {action}: {cause}. Nodes need root's full rights over namespaces, mounts and cgroups; in a \
+         container, run it privileged"
+    )]
+    Isolation { action: String, cause: io::Error },
+    #[error("cannot relay the ports of {plane}: {cause}. Run `muster dev down` and then `muster dev up`")]
+    Relay { plane: String, cause: io::Error },
+    #[error("{name} exited, so the node has stopped: {last}. The whole log is {log}")]
+    DaemonEnded { name: &'static str, last: String, log: PathBuf },
+    #[error(
+        "cannot remove the cgroup {path}: {cause}. Run `muster dev down` again as root, once the processes in its \
+         cgroup.procs files have ended"
+    )]
+    CgroupBusy { path: PathBuf, cause: io::Error },
+
     #[error("{name:?} cannot be used as a name. Use up to 63 lower-case letters, digits and inner hyphens")]
     BadName { name: String },
     #[error("there is no control plane named {name:?} here. Choose one of: {known}")]

@@ -2,9 +2,10 @@
 //!
 //! | Path | Holds |
 //! |---|---|
-//! | `muster-dev.json` | the state: planes, ports and process records |
+//! | `muster-dev.json` | the state: planes, ports, process records and cgroups |
 //! | `<plane>.kubeconfig` | the administrator's kubeconfig |
 //! | `etcd/`, `planes/<plane>/` | data, credentials and audit logs |
+//! | `planes/<plane>/node/`, `registries/<name>/` | a node's files, and images |
 //! | `logs/<process>.log` | each process's output |
 //! | `private/` | the caller's own files |
 //!
@@ -22,14 +23,16 @@ use serde::{Deserialize, Serialize};
 use crate::files::{self, DirLock};
 use crate::plane::api_server_name;
 use crate::process::Process;
-use crate::{Error, Plane, PlaneSpec, Result};
+use crate::{Error, Plane, PlaneSpec, Result, node, registry};
 
-const FORMAT: u64 = 1;
+/// Format 2 added nodes. An older muster would leave their cgroups behind.
+const FORMAT: u64 = 2;
 const STATE: &str = "muster-dev.json";
 pub const ETCD: &str = "etcd";
 pub const LOGS: &str = "logs";
 pub const PLANES: &str = "planes";
 pub const PRIVATE: &str = "private";
+pub const REGISTRIES: &str = "registries";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -41,6 +44,9 @@ pub struct State {
     pub planes: Vec<PlaneSpec>,
     pub ports: BTreeMap<String, u16>,
     pub processes: BTreeMap<String, Process>,
+    /// By plane: those that may exist.
+    #[serde(default)]
+    pub cgroups: BTreeMap<String, Vec<PathBuf>>,
 }
 
 /// What a lab's folder records at one moment. Whether a process runs is checked when it is asked for.
@@ -92,6 +98,22 @@ impl Snapshot {
     /// The plane's API server, if it is running.
     pub fn api_server(&self, plane: &str) -> Option<Process> {
         self.process(&api_server_name(plane))
+    }
+
+    /// Whether the plane has a node, running or not.
+    pub fn has_node(&self, plane: &str) -> bool {
+        self.spec(plane).is_ok_and(|spec| spec.node)
+    }
+
+    /// The process that holds the plane's node, if it is running.
+    pub fn node(&self, plane: &str) -> Option<Process> {
+        self.process(&node::keeper_name(plane))
+    }
+
+    /// The address of a registry that has run in this folder, and its process if it is running.
+    pub fn registry(&self, name: &str) -> Option<(String, Option<Process>)> {
+        let name = registry::process_name(name);
+        self.port(&name).map(|port| (format!("127.0.0.1:{port}"), self.process(&name)))
     }
 
     /// Every running process, by name.
@@ -164,7 +186,7 @@ impl Folder {
     /// Removes what we made and nothing else. The processes must have been stopped.
     pub fn purge(&self) -> Result<()> {
         let Snapshot { dir, state } = &self.current;
-        for tree in [ETCD, PLANES, LOGS, PRIVATE] {
+        for tree in [ETCD, PLANES, LOGS, PRIVATE, REGISTRIES] {
             files::remove(&dir.join(tree))?;
         }
         for file in
@@ -252,7 +274,7 @@ mod tests {
             r#"{"format":1,"madeFolder":true,"planes":[{"name":"../a"}],"ports":{},"processes":{}}"#;
         for (file, content, message) in [
             ("notes.txt", "mine", "is not empty"),
-            (STATE, r#"{"format": 2, "planes": 7}"#, "newer muster"),
+            (STATE, r#"{"format": 3, "planes": 7}"#, "newer muster"),
             (STATE, r#"{"form"#, "is damaged"),
             (STATE, escaping, "not a valid name"),
         ] {
@@ -263,6 +285,16 @@ mod tests {
             assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
             assert_eq!(fs::read_to_string(dir.path().join(file)).unwrap(), content);
         }
+    }
+
+    #[test]
+    fn a_folder_of_the_first_format_is_taken_over() {
+        let dir = tempfile::tempdir().unwrap();
+        let old =
+            r#"{"format":1,"madeFolder":true,"planes":[{"name":"a"}],"ports":{"a.b":7},"processes":{}}"#;
+        fs::write(dir.path().join(STATE), old).unwrap();
+        let now = Folder::create(dir.path()).unwrap().current;
+        assert_eq!((now.state.format, now.port("a.b"), now.has_node("a")), (FORMAT, Some(7), false));
     }
 
     #[test]

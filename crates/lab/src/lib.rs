@@ -21,14 +21,17 @@ mod files;
 mod folder;
 mod http;
 mod lab;
+pub mod node;
 mod pki;
 mod plane;
 mod ports;
 pub mod process;
 pub mod programs;
+mod registry;
 
 pub use audit::{AuditLog, Request, Stage};
 pub use error::{Error, Result};
 pub use folder::Snapshot;
 pub use lab::Lab;
 pub use plane::{Plane, PlaneSpec};
+pub use registry::{Registry, RegistrySpec};

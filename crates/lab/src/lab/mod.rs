@@ -3,12 +3,15 @@
 //! Whatever a [`Lab`] starts is under its guard and in its state file. So either it dies with the lab, or the lab
 //! was released and a later command can find and stop it.
 
+mod nodes;
 mod planes;
+mod registries;
 #[cfg(test)]
 mod tests;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use futures::future::join_all;
@@ -39,6 +42,7 @@ pub struct Lab {
     fsync: bool,
     /// Held while etcd and the planes' files are set up.
     setup: tokio::sync::Mutex<()>,
+    nodes: OnceLock<nodes::Nodes>,
 }
 
 impl Lab {
@@ -67,8 +71,8 @@ impl Lab {
         let claims =
             folder.current.state.ports.values().filter_map(|&port| ports::claim(port).ok()).collect();
         let dir = folder.current.dir.clone();
-        let setup = tokio::sync::Mutex::default();
-        Self { guard, claims: Mutex::new(claims), folder: Mutex::new(folder), dir, fsync: true, setup }
+        let (setup, nodes) = Default::default();
+        Self { guard, claims: Mutex::new(claims), folder: Mutex::new(folder), dir, fsync: true, setup, nodes }
     }
 
     /// Makes etcd faster, at the price of its data if the machine crashes.
@@ -182,6 +186,9 @@ impl Lab {
             let stops: Vec<_> = due.map(|(_, process)| process.stop(grace)).collect();
             outcome = join_all(stops).await.into_iter().fold(outcome, Result::and);
         }
+        for plane in self.snapshot().state.cgroups.keys() {
+            outcome = outcome.and(self.remove_cgroups(plane).await);
+        }
         outcome
     }
 
@@ -209,12 +216,17 @@ impl Lab {
     }
 
     fn launch(&self, name: &str, command: Command) -> Result<Process> {
+        let snapshot = self.snapshot();
+        if let (Some(port), None) = (snapshot.port(name), snapshot.process(name)) {
+            self.check_port(name, port)?;
+        }
+        self.launch_unchecked(name, command)
+    }
+
+    fn launch_unchecked(&self, name: &str, command: Command) -> Result<Process> {
         let mut folder = self.folder.lock();
         if let Some(process) = folder.current.process(name) {
             return Err(Error::ProcessRunning { name: name.to_owned(), pid: process.pid() });
-        }
-        if let Some(port) = folder.current.port(name) {
-            self.check_port(name, port)?;
         }
         files::create_private_dir(&self.dir.join(folder::LOGS))?;
         let process =
@@ -247,6 +259,8 @@ impl Turn {
         match name.split_once('.') {
             None => Self::Caller,
             Some(_) if name == etcd::SERVER => Self::Etcd,
+            // It carries the API server's connections to etcd.
+            Some((plane, _)) if name == crate::node::network_name(plane) => Self::Etcd,
             Some((plane, _)) if name == crate::plane::api_server_name(plane) => Self::ApiServer,
             Some(_) => Self::ControllerManager,
         }

@@ -1,4 +1,4 @@
-//! Brings control planes up: etcd, then each API server, then its controller manager.
+//! Brings control planes up: etcd, then each API server, then its controller manager and node.
 //!
 //! Every step skips what is running already, so a start can be repeated after a failure.
 
@@ -83,11 +83,15 @@ impl Lab {
         let [api_server, controller_manager] = programs;
         let client = http::authenticated(&plane.dir, "admin")?;
 
+        if spec.node {
+            self.run_network(plane).await?;
+        }
         let name = api_server_name(&plane.name);
         if self.snapshot().process(&name).is_none() {
             let (port, etcd_port) = (self.reserve(&name)?, self.reserve(etcd::SERVER)?);
             let etcd_dir = self.dir.join(folder::ETCD);
-            self.launch(&name, commands::api_server(api_server, plane, spec, port, &etcd_dir, etcd_port))?;
+            let command = commands::api_server(api_server, plane, spec, port, &etcd_dir, etcd_port);
+            self.launch_for(spec, &name, command)?;
         }
         let readyz = format!("{}/readyz", plane.server);
         self.wait_until(&name, || http::get(&client, &readyz)).await?;
@@ -96,9 +100,13 @@ impl Lab {
         if self.snapshot().process(&manager).is_none() {
             // On a later start the work of the last run is still there, and would prove nothing about this one.
             self.wait_until(&name, || delete_canary(&client, &plane.server)).await?;
-            self.launch(&manager, commands::controller_manager(controller_manager, plane, spec))?;
+            self.launch_for(spec, &manager, commands::controller_manager(controller_manager, plane, spec))?;
         }
-        self.wait_until(&manager, || controllers_work(&client, &plane.server)).await
+        let controllers = self.wait_until(&manager, || controllers_work(&client, &plane.server));
+        if !spec.node {
+            return controllers.await;
+        }
+        tokio::try_join!(controllers, self.run_node(plane, spec, &client)).map(drop)
     }
 }
 

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use super::{AUDIT_LOG, Plane, PlaneSpec};
 use crate::files::path_flags;
 use crate::programs::Program;
-use crate::{Error, Result, etcd};
+use crate::{Error, Result, etcd, node};
 
 /// By their short names, which every version from 1.18 on accepts.
 const CONTROLLERS: &str = "csrsigning,csrcleaner,garbagecollector,namespace,clusterrole-aggregation,\
@@ -62,13 +62,25 @@ pub fn api_server(
         format!("--secure-port={port}"),
         format!("--etcd-servers={}", etcd::url(etcd_port)),
         format!("--etcd-prefix=/{}", plane.name),
+        format!("--service-cluster-ip-range={}", node::SERVICE_RANGE),
     ]);
-    command.args([
-        "--bind-address=127.0.0.1",
-        "--advertise-address=127.0.0.1",
+    if spec.node {
+        // It runs in the node's network, so "every address" is only the node's and its pods'.
+        command.args(["--bind-address=0.0.0.0", "--kubelet-preferred-address-types=InternalIP"]);
+        command.arg(format!("--advertise-address={}", node::ADDRESS)).args(path_flags(
+            &plane.dir,
+            &[
+                ("kubelet-certificate-authority", "node/ca.crt"),
+                ("kubelet-client-certificate", "node/apiserver.crt"),
+                ("kubelet-client-key", "node/apiserver.key"),
+            ],
+        ));
+    } else {
+        command.args(["--bind-address=127.0.0.1", "--advertise-address=127.0.0.1"]);
         // Endpoints may not hold a loopback address.
-        "--endpoint-reconciler-type=none",
-        "--service-cluster-ip-range=10.96.0.0/16",
+        command.arg("--endpoint-reconciler-type=none");
+    }
+    command.args([
         "--authorization-mode=RBAC",
         "--enable-bootstrap-token-auth",
         "--allow-privileged",
@@ -114,7 +126,14 @@ pub fn api_server(
 
 pub fn controller_manager(program: &Versioned, plane: &Plane, spec: &PlaneSpec) -> Command {
     let mut command = Command::new(&program.path);
-    command.current_dir(&plane.dir).arg(format!("--controllers={CONTROLLERS}"));
+    command.current_dir(&plane.dir);
+    if spec.node {
+        command.args(["--controllers=*,tokencleaner", "--node-monitor-period=1s"]);
+        // The default would be created on the machine.
+        command.args(path_flags(&plane.dir, &[("flex-volume-plugin-dir", "flex-volume")]));
+    } else {
+        command.arg(format!("--controllers={CONTROLLERS}"));
+    }
     command.args(["--secure-port=0", "--leader-elect=false", "--kube-api-qps=1000", "--kube-api-burst=2000"]);
     command.args(path_flags(
         &plane.dir,
@@ -135,6 +154,13 @@ pub fn controller_manager(program: &Versioned, plane: &Plane, spec: &PlaneSpec) 
             _ => arg.clone(),
         }
     }));
+    command
+}
+
+pub fn scheduler(program: &Path, plane: &Plane) -> Command {
+    let mut command = Command::new(program);
+    command.current_dir(&plane.dir).args(["--secure-port=0", "--leader-elect=false"]);
+    command.args(path_flags(&plane.dir, &[("kubeconfig", "controller-manager.kubeconfig")]));
     command
 }
 

@@ -21,6 +21,7 @@ const AUDIT_LOG: &str = "audit.log";
 pub struct PlaneSpec {
     pub(crate) name: String,
     audited: bool,
+    pub(crate) node: bool,
     kubernetes_1_18: bool,
     api_server_args: Vec<String>,
     controller_manager_args: Vec<String>,
@@ -35,6 +36,13 @@ impl PlaneSpec {
     /// Logs requests for [`Plane::audit_log`].
     pub fn audited(mut self) -> Self {
         self.audited = true;
+        self
+    }
+
+    /// Adds a node that runs real pods. The lab needs [`crate::Lab::allow_nodes`], and a registry named
+    /// [`crate::node::REGISTRY_NAME`] that holds [`crate::node::PAUSE_IMAGE`].
+    pub fn with_node(mut self) -> Self {
+        self.node = true;
         self
     }
 
@@ -89,6 +97,10 @@ impl Plane {
 /// The name of a plane's API server process and of its port. The dot keeps it apart from callers' names.
 pub(crate) fn api_server_name(plane: &str) -> String {
     format!("{plane}.apiserver")
+}
+
+pub(crate) fn scheduler_name(plane: &str) -> String {
+    format!("{plane}.scheduler")
 }
 
 pub(crate) fn controller_manager_name(plane: &str) -> String {

@@ -5,7 +5,7 @@ use std::io::{self, Read, Seek, SeekFrom};
 use std::path::Path;
 
 /// Begins the line that separates the runs in a log.
-pub(super) const START_MARK: &str = "=== starting ";
+pub(crate) const START_MARK: &str = "=== starting ";
 
 /// Large enough to see past a Go program's usage text or stack dump.
 const WINDOW: u64 = 256 * 1024;

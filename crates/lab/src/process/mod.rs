@@ -16,6 +16,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
 pub use guard::Guard;
+pub(crate) use log::START_MARK;
 pub use log::log_tail;
 pub use record::Process;
 
@@ -34,7 +35,7 @@ pub enum Lifetime<'a> {
 /// Starts `command` with its output appended to `log`. `name` is for the log and for error messages.
 pub fn spawn(name: &str, mut command: Command, log: &Path, lifetime: Lifetime<'_>) -> Result<Process> {
     let mut output = files::append_private(log)?;
-    writeln!(output, "\n{}{name}", log::START_MARK).map_err(Error::file("write", log))?;
+    writeln!(output, "\n{START_MARK}{name}").map_err(Error::file("write", log))?;
     let errors = output.try_clone().map_err(Error::file("open", log))?;
     command.stdin(Stdio::null()).stdout(output).stderr(errors);
 

@@ -98,7 +98,9 @@ fn extract(mut archive: tar::Archive<impl Read>, programs: &[&str], target: &Pat
     for entry in archive.entries()? {
         let mut entry = entry?;
         let path = entry.path()?.into_owned();
-        let wanted = programs.iter().find(|program| path == Path::new("bin").join(program));
+        let wanted = programs
+            .iter()
+            .find(|program| ["bin", "lib/cni"].iter().any(|dir| path == Path::new(dir).join(program)));
         let Some(&program) = wanted.filter(|_| entry.header().entry_type().is_file()) else { continue };
         let file = OpenOptions::new().write(true).create_new(true).mode(0o755).open(target.join(program))?;
         let mut writer = BufWriter::with_capacity(1 << 20, file);

@@ -19,12 +19,21 @@ use rustix::fs::Access;
 
 use crate::{Error, Result};
 
+pub(crate) const CNI_PLUGINS: &[&str] = &["host-local", "loopback", "portmap", "ptp"];
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Program {
     Etcd,
     ApiServer,
     ControllerManager,
     Kubectl,
+    Scheduler,
+    Kubelet,
+    KubeProxy,
+    /// One of the network plugins that a node uses. The others are beside it.
+    CniPlugins,
+    /// Only tests use it, to sign images.
+    Cosign,
     /// Only tests use it, to scrape the hub and load its alert rules.
     Prometheus,
     /// Exactly Kubernetes 1.18, so never an installed copy.
@@ -40,6 +49,11 @@ impl Program {
             Self::ApiServer | Self::ApiServer1_18 => "kube-apiserver",
             Self::ControllerManager | Self::ControllerManager1_18 => "kube-controller-manager",
             Self::Kubectl => "kubectl",
+            Self::Scheduler => "kube-scheduler",
+            Self::Kubelet => "kubelet",
+            Self::KubeProxy => "kube-proxy",
+            Self::CniPlugins => "host-local",
+            Self::Cosign => "cosign",
             Self::Prometheus => "prometheus",
         }
     }
@@ -77,6 +91,20 @@ impl Program {
     fn is_exact(self) -> bool {
         matches!(self, Self::ApiServer1_18 | Self::ControllerManager1_18)
     }
+}
+
+/// PATH, and the administrator's folders that it often lacks.
+pub(crate) fn system_path() -> Vec<PathBuf> {
+    let path = env::var_os("PATH").unwrap_or_default();
+    env::split_paths(&path)
+        .filter(|dir| dir.is_absolute())
+        .chain(["/usr/sbin".into(), "/sbin".into()])
+        .collect()
+}
+
+/// A program that only the system's packages supply.
+pub(crate) fn find_installed(name: &str) -> Option<PathBuf> {
+    system_path().into_iter().map(|dir| dir.join(name)).find(|file| is_executable(file))
 }
 
 fn is_executable(file: &Path) -> bool {

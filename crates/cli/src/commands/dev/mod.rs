@@ -1,5 +1,6 @@
 //! `muster dev`: a fleet of real API servers on this machine.
 
+mod nodes;
 mod status;
 mod up;
 
@@ -22,6 +23,7 @@ const METRICS_PORT: &str = "muster-hub-metrics";
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
   muster dev up
+  sudo muster dev up --nodes
   muster dev stop cluster1
   muster dev down --purge")]
 pub struct Args {
@@ -39,6 +41,9 @@ enum Action {
         /// How many clusters [default: as many as last time, or 2]
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(0..=50))]
         clusters: Option<u8>,
+        /// Give each cluster a real node, so that pods run (Linux, root); the fleet keeps them from then on
+        #[arg(long)]
+        nodes: bool,
     },
     /// Show what is running
     Status,
@@ -58,6 +63,9 @@ enum Action {
         #[arg(long)]
         purge: bool,
     },
+    /// One of a node's own processes, which `dev up` starts
+    #[command(hide = true)]
+    Node { role: String, cluster: String },
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
@@ -65,7 +73,10 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let dir_flag = args.dir.as_deref().map(|dir| format!(" --dir {}", quoted(dir))).unwrap_or_default();
     let dir = args.dir.map_or_else(|| data_dir().map(|data| data.join("dev")), Ok)?;
     match args.action {
-        Action::Up { clusters } => up::up(&dir, &dir_flag, clusters, global).await,
+        Action::Up { clusters, nodes } => up::up(&dir, &dir_flag, clusters, nodes, global).await,
+        Action::Node { role, cluster } => {
+            Ok(muster_lab::node::help(&nodes::helper(&dir)?, &dir, &role, &cluster).await?)
+        }
         Action::Status => status::show(&dir, global),
         Action::Stop { name } => {
             let lab = Lab::open(&dir)?;

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use muster_lab::{Plane, Snapshot};
+use muster_lab::{Plane, Snapshot, node};
 use serde::Serialize;
 
 use super::{HUB, METRICS_PORT, process_of};
@@ -16,6 +16,23 @@ pub struct Fleet {
     clusters: Vec<Cluster>,
     /// Null while there is no console.
     console: Option<String>,
+    /// Null in a fleet without nodes.
+    registry: Option<Registry>,
+}
+
+#[derive(Serialize)]
+struct Registry {
+    /// Where this machine reaches it.
+    address: String,
+    /// How image references spell it on the clusters.
+    name: &'static str,
+    pid: Option<u32>,
+}
+
+#[derive(Serialize)]
+struct Node {
+    name: String,
+    pid: Option<u32>,
 }
 
 #[derive(Serialize)]
@@ -34,6 +51,8 @@ struct Cluster {
     agent_pid: Option<u32>,
     /// Null while no installer runs.
     installer_pid: Option<u32>,
+    /// Null in a fleet without nodes.
+    node: Option<Node>,
     #[serde(flatten)]
     member: Member,
 }
@@ -51,7 +70,12 @@ struct Member {
 
 impl Fleet {
     pub fn read(snapshot: &Snapshot) -> Result<Self, Problem> {
-        let mut fleet = Self { hub: None, clusters: Vec::new(), console: None };
+        let registry = snapshot.registry(node::REGISTRY_NAME).map(|(address, process)| Registry {
+            address,
+            name: node::REGISTRY,
+            pid: process.map(|process| process.pid()),
+        });
+        let mut fleet = Self { hub: None, clusters: Vec::new(), console: None, registry };
         for Plane { name, server, kubeconfig, .. } in snapshot.planes()? {
             let process = process_of(&name);
             let pid = snapshot.process(&process).map(|process| process.pid());
@@ -67,7 +91,11 @@ impl Fleet {
                     snapshot.port(METRICS_PORT).map(|port| format!("https://127.0.0.1:{port}/metrics"));
                 fleet.hub = Some(Hub { pid, metrics, member });
             } else {
-                fleet.clusters.push(Cluster { name, agent_pid: pid, installer_pid: None, member });
+                let node = snapshot.has_node(&name).then(|| Node {
+                    name: node::name_of(&name),
+                    pid: snapshot.node(&name).map(|process| process.pid()),
+                });
+                fleet.clusters.push(Cluster { name, agent_pid: pid, installer_pid: None, node, member });
             }
         }
         fleet.clusters.sort_by_key(|cluster| (cluster.name.len(), cluster.name.clone()));
@@ -83,7 +111,18 @@ impl Fleet {
             let server = member.api_server_pid.map_or("stopped".into(), |_| member.server.clone());
             [name.into(), server, state(pid), member.kubeconfig.display().to_string()]
         });
-        table(&["NAME", "API SERVER", "MUSTER", "KUBECONFIG"], rows)
+        let mut text = table(&["NAME", "API SERVER", "MUSTER", "KUBECONFIG"], rows);
+        if let Some(Registry { address, name, pid }) = &self.registry {
+            text.push('\n');
+            for node in self.clusters.iter().filter_map(|cluster| cluster.node.as_ref()) {
+                text += &format!("Node {}: {}\n", node.name, state(node.pid));
+            }
+            text += &match pid {
+                Some(_) => format!("Registry: push to {address}/IMAGE, and run it as {name}/IMAGE\n"),
+                None => "Registry: stopped\n".into(),
+            };
+        }
+        text
     }
 }
 

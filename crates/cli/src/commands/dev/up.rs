@@ -7,14 +7,15 @@ use std::time::Duration;
 use futures::future::try_join_all;
 use muster_agent::settings::Settings;
 use muster_api::Key;
+use muster_lab::node::Requirements;
 use muster_lab::programs::Program;
-use muster_lab::{Lab, Plane, PlaneSpec};
+use muster_lab::{Lab, Plane, PlaneSpec, Snapshot};
 use muster_runtime::kubeconfig::Access;
 use muster_runtime::{Client, shutdown};
 use serde_json::json;
 
 use super::status::Fleet;
-use super::{HUB, account_file, launch, process_of};
+use super::{HUB, account_file, launch, nodes, process_of};
 use crate::commands::token;
 use crate::global::Global;
 use crate::membership::accept::{Terms, accept, find};
@@ -27,8 +28,16 @@ use crate::view::words::count;
 const DEFAULT_CLUSTERS: usize = 2;
 const PATIENCE: Duration = Duration::from_secs(120);
 
-pub async fn up(dir: &Path, dir_flag: &str, clusters: Option<u8>, global: &Global) -> Result<(), Problem> {
+pub async fn up(
+    dir: &Path,
+    dir_flag: &str,
+    clusters: Option<u8>,
+    nodes: bool,
+    global: &Global,
+) -> Result<(), Problem> {
     let stop = shutdown::on_signal().map_err(Problem::failed)?;
+    let nodes = nodes || Snapshot::read(dir).is_ok_and(|earlier| earlier.has_node("cluster1"));
+    let nodes = nodes.then(Requirements::check).transpose()?;
     let lab = Lab::create(dir)?;
     let existing = lab.snapshot().planes()?.len().checked_sub(1);
     let clusters = clusters.map(usize::from).or(existing).unwrap_or(DEFAULT_CLUSTERS);
@@ -44,14 +53,17 @@ pub async fn up(dir: &Path, dir_flag: &str, clusters: Option<u8>, global: &Globa
         Err(Problem::failed("interrupted; everything that had started is stopped")
             .next("Run it again when you are ready."))
     };
-    let kubectl =
-        match stop.run_until_cancelled(Box::pin(start(&lab, clusters))).await.unwrap_or_else(interrupted) {
-            Ok(kubectl) => kubectl,
-            Err(problem) => {
-                lab.shutdown().await?;
-                return Err(problem);
-            }
-        };
+    let kubectl = match stop
+        .run_until_cancelled(Box::pin(start(&lab, clusters, nodes)))
+        .await
+        .unwrap_or_else(interrupted)
+    {
+        Ok(kubectl) => kubectl,
+        Err(problem) => {
+            lab.shutdown().await?;
+            return Err(problem);
+        }
+    };
     let (fleet, folder) = (Fleet::read(&lab.snapshot())?, lab.dir().to_owned());
     lab.release();
     global
@@ -59,17 +71,22 @@ pub async fn up(dir: &Path, dir_flag: &str, clusters: Option<u8>, global: &Globa
 }
 
 /// Returns where kubectl is.
-async fn start(lab: &Lab, clusters: usize) -> Result<PathBuf, Problem> {
+async fn start(lab: &Lab, clusters: usize, nodes: Option<Requirements>) -> Result<PathBuf, Problem> {
     for program in [Program::Etcd, Program::ApiServer, Program::ControllerManager] {
         program.find().await?;
     }
     // It is only for the suggestions at the end, so the fleet starts without it too.
     let kubectl = Program::Kubectl.find().await.unwrap_or("kubectl".into());
 
-    progress(format_args!("Starting control planes for the hub and {}", count(clusters, "cluster")));
-    let names =
-        std::iter::once(HUB.to_owned()).chain((1..=clusters).map(|number| format!("cluster{number}")));
-    let planes = lab.start(names.map(|name| PlaneSpec::new(&name))).await?;
+    if let Some(requirements) = &nodes {
+        nodes::prepare(lab, requirements).await?;
+    }
+
+    let each = if nodes.is_some() { ", and a node for each cluster" } else { "" };
+    progress(format_args!("Starting control planes for the hub and {}{each}", count(clusters, "cluster")));
+    let members = (1..=clusters).map(|number| PlaneSpec::new(format!("cluster{number}")));
+    let members = members.map(|spec| if nodes.is_some() { spec.with_node() } else { spec });
+    let planes = lab.start(std::iter::once(PlaneSpec::new(HUB)).chain(members)).await?;
     let Some((hub_plane, members)) = planes.split_first() else { return Ok(kubectl) };
 
     progress("Installing the hub");

@@ -1,0 +1,9 @@
+//! muster with real pods. These tests need Linux, root and the programs that `dev up --nodes` names, and fail
+//! without them: `cargo test --workspace --test nodes`.
+
+mod fleet;
+mod lifecycle;
+mod pods;
+#[allow(dead_code, unused_imports, reason = "the other test target uses the rest")]
+#[path = "../fleet/support/mod.rs"]
+mod support;
