@@ -9,6 +9,7 @@ mod metrics;
 mod output;
 mod problem;
 mod role;
+mod source;
 mod view;
 
 use std::process::ExitCode;
@@ -46,6 +47,8 @@ enum Command {
     Rollout(commands::rollout::Args),
     Diff(commands::diff::Args),
     Delete(commands::delete::Args),
+    Catalog(commands::catalog::Args),
+    Bundle(commands::bundle::Args),
     Hub(commands::hub::Args),
     Agent(commands::agent::Args),
     Completions(commands::completions::Args),
@@ -65,6 +68,8 @@ async fn dispatch(command: Command, global: &Global) -> Result<(), Problem> {
         Command::Rollout(args) => commands::rollout::run(args, global).await,
         Command::Diff(args) => commands::diff::run(args, global).await,
         Command::Delete(args) => commands::delete::run(args, global).await,
+        Command::Catalog(args) => commands::catalog::run(args, global).await,
+        Command::Bundle(args) => commands::bundle::run(args, global).await,
         Command::Hub(args) => commands::hub::run(args, global).await,
         Command::Agent(args) => commands::agent::run(args, global).await,
         Command::Completions(args) => commands::completions::run(args, global).await,

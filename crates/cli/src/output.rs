@@ -33,6 +33,12 @@ impl Global {
         }
         verbatim(shown.as_bytes())
     }
+
+    /// A refusal is a result for a program, and an error for a person.
+    pub fn refuse(&self, cause: impl Display) -> Problem {
+        let printed = self.print(&serde_json::json!({"refused": cause.to_string()}), String::new);
+        printed.err().unwrap_or_else(|| Problem::failed(cause))
+    }
 }
 
 /// Writes to standard output as it is. Only for text that muster made itself.

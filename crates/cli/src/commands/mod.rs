@@ -3,6 +3,8 @@
 pub mod accept;
 pub mod agent;
 pub mod apply;
+pub mod bundle;
+pub mod catalog;
 pub mod completions;
 pub mod delete;
 pub mod detach;
