@@ -13,6 +13,7 @@ use muster_api::{Condition, Key, Kind, Truth};
 use muster_fleet::work::record::Author;
 use muster_runtime::health::Health;
 use muster_runtime::kubeconfig::Access;
+use muster_runtime::waking::apart;
 use muster_runtime::{Cache, Client, Scope, jitter};
 use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
@@ -100,7 +101,7 @@ pub async fn supervise(cluster: &Client, options: &Options, health: &Health, sto
         }
     };
     tokio::select! {
-        () = description.run() => {}
+        () = apart(description.run()) => {}
         () = secrets.during(settings.during(sessions)) => {}
     }
 }
@@ -172,8 +173,8 @@ impl Agent<'_> {
         };
         let presence = Presence::new(link, self.description, &keeper, contact);
         tokio::select! {
-            () = Box::pin(keeper.run()) => {}
-            () = Box::pin(presence.run()) => {}
+            () = apart(Box::pin(keeper.run())) => {}
+            () = apart(Box::pin(presence.run())) => {}
             () = Box::pin(work::run(link, self.options.eviction_grace, self.stop)) => {}
         }
         Ok(())

@@ -92,9 +92,14 @@ fn main() -> ExitCode {
 }
 
 fn run(Cli { command, global }: Cli) -> Result<(), Problem> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(|error| {
-        Problem::failed(format!("cannot start: {error}")).next("Check the limit on open files (`ulimit -n`).")
-    })?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime =
+        builder.enable_all().on_thread_park(muster_runtime::waking::let_answers_gather).build().map_err(
+            |error| {
+                Problem::failed(format!("cannot start: {error}"))
+                    .next("Check the limit on open files (`ulimit -n`).")
+            },
+        )?;
     let outcome = runtime.block_on(dispatch(command, &global));
     // A name lookup that hangs on a blocking thread must not keep the process alive.
     runtime.shutdown_background();

@@ -25,6 +25,7 @@ use muster_api::score::AddOnPlacementScore;
 use muster_api::{Key, Kind, Resource};
 use muster_runtime::health::Health;
 use muster_runtime::leader::Election;
+use muster_runtime::waking::apart;
 use muster_runtime::{Cache, Client, Queue, Scope};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -55,11 +56,14 @@ pub async fn run(
     let fenced = client.fenced(election.fence());
     let admission = admission::Admission::new(client, &options.admission);
     let lead = async || {
-        tokio::join!(Box::pin(lead(&fenced, options, health, stop)), admission.lead(&fenced, health, stop));
+        tokio::join!(
+            Box::pin(lead(&fenced, options, health, stop)),
+            apart(admission.lead(&fenced, health, stop))
+        );
         Ok::<_, Infallible>(())
     };
     tokio::select! {
-        never = Box::pin(admission.serve(webhooks)) => match never {},
+        never = apart(Box::pin(admission.serve(webhooks))) => match never {},
         _ = election.run(stop, health, lead) => {}
     }
 }
@@ -128,21 +132,25 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
         options.census.follow(&clusters);
         tokio::join!(
             clusters::run(client, &clusters, &membership, options, health, stop),
-            approval::run(client, &clusters, options, stop),
-            trust::run(client, stop),
-            sets::Sets { waker: &grouping, clusters: &clusters, sets: &sets, bindings: &bindings }
-                .run(client, health, stop),
-            placement::Scheduler {
-                waker: &placing,
-                clusters: &clusters,
-                sets: &sets,
-                bindings: &bindings,
-                placements: &placements,
-                decisions: &decisions,
-                scores: &scores
-            }
-            .run(health, stop),
-            Box::pin(
+            apart(approval::run(client, &clusters, options, stop)),
+            apart(trust::run(client, stop)),
+            apart(
+                sets::Sets { waker: &grouping, clusters: &clusters, sets: &sets, bindings: &bindings }
+                    .run(client, health, stop)
+            ),
+            apart(
+                placement::Scheduler {
+                    waker: &placing,
+                    clusters: &clusters,
+                    sets: &sets,
+                    bindings: &bindings,
+                    placements: &placements,
+                    decisions: &decisions,
+                    scores: &scores
+                }
+                .run(health, stop)
+            ),
+            apart(Box::pin(
                 rollouts::Rollouts {
                     waker: &rolling,
                     clusters: &clusters,
@@ -150,7 +158,7 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
                     decisions: &decisions
                 }
                 .run(client, health, stop)
-            ),
+            )),
         );
     };
     let controllers = placements.during(decisions.during(scores.during(Box::pin(controllers))));

@@ -20,6 +20,7 @@ use crate::error::innermost;
 use crate::kubeconfig::Access;
 use crate::leader::Fence;
 use crate::transport::{Seat, Transport};
+use crate::waking::UnderWay;
 use crate::{Error, Request, Result, Scope, jitter, metrics};
 
 const IN_FLIGHT: usize = 32;
@@ -51,6 +52,11 @@ pub struct Reply {
 }
 
 impl Reply {
+    /// Its validity as JSON is left to the reader.
+    pub(crate) fn text(&self) -> &str {
+        std::str::from_utf8(&self.body).unwrap_or_default()
+    }
+
     pub fn decode<'a, T: Deserialize<'a>>(&'a self) -> Result<T> {
         serde_json::from_slice(&self.body).map_err(|error| Error::Undecodable {
             what: format!("the answer to {}", self.path),
@@ -206,6 +212,7 @@ impl Client {
             return Err(Error::Fenced);
         }
         let (link, built) = (self.transport().shared.clone(), request.build()?);
+        let _counted = UnderWay::begin();
         // Boxed, or every future that makes a request would grow by the size of the whole stack's.
         let response = Box::pin(
             self.measured(request.method.as_str(), async { collect(link.send(built).await?).await }),

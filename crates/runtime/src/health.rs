@@ -49,7 +49,7 @@ impl Health {
         let routes = Router::new()
             .route("/healthz", get(async || "ok\n"))
             .route("/readyz", get(async move || health.readiness()));
-        axum::serve(listener, routes).await
+        crate::waking::apart(axum::serve(listener, routes).into_future()).await
     }
 
     fn readiness(&self) -> (StatusCode, String) {

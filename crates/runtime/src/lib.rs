@@ -21,6 +21,7 @@ mod request;
 pub mod seal;
 pub mod shutdown;
 mod transport;
+pub mod waking;
 pub mod watch;
 
 pub use backoff::{Backoff, jitter, persist};

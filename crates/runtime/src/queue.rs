@@ -15,6 +15,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::metrics::QueueMeter;
+use crate::waking::apart;
 use crate::{Backoff, Error, Result};
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(20), Duration::from_secs(30));
@@ -82,6 +83,13 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
     /// Handles keys until `stop`, then finishes those under way. `handle` may ask to see its key again
     /// after a pause; each answer replaces the one before.
     pub async fn run<F>(&self, workers: usize, stop: &CancellationToken, handle: impl Fn(K) -> F)
+    where
+        F: Future<Output = Result<Option<Duration>>>,
+    {
+        apart(self.serve(workers, stop, handle)).await;
+    }
+
+    async fn serve<F>(&self, workers: usize, stop: &CancellationToken, handle: impl Fn(K) -> F)
     where
         F: Future<Output = Result<Option<Duration>>>,
     {

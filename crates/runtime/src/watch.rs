@@ -45,6 +45,10 @@ pub struct Seen<'a> {
 
 impl<'a> Seen<'a> {
     pub fn new(raw: &'a RawValue) -> Result<Self> {
+        Self::parse(raw.get())
+    }
+
+    pub(crate) fn parse(json: &'a str) -> Result<Self> {
         #[derive(Deserialize)]
         struct Head {
             metadata: Identity,
@@ -57,16 +61,9 @@ impl<'a> Seen<'a> {
             uid: String,
             resource_version: String,
         }
-        let Identity { namespace, name, uid, resource_version } =
-            decode::<Head>(raw.get().as_bytes())?.metadata;
+        let Identity { namespace, name, uid, resource_version } = decode::<Head>(json.as_bytes())?.metadata;
         let version = Version::parse(&resource_version);
-        Ok(Self {
-            key: Key { namespace, name },
-            uid,
-            version,
-            json: raw.get(),
-            version_text: resource_version,
-        })
+        Ok(Self { key: Key { namespace, name }, uid, version, json, version_text: resource_version })
     }
 }
 

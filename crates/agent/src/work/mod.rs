@@ -24,6 +24,7 @@ use muster_fleet::work::record::Author;
 use muster_fleet::work::status::reported_applied;
 use muster_runtime::apply::{Arrivals, Engine, Place, Schemas, Tracker};
 use muster_runtime::seal::PrivateKey;
+use muster_runtime::waking::apart;
 use muster_runtime::{Cache, Change, Client, Queue, Request, Result, Scope};
 use parking_lot::Mutex;
 use serde_json::json;
@@ -34,7 +35,8 @@ use self::memory::Memory;
 use self::sharing::Claims;
 use crate::session::Link;
 
-const WORKERS: usize = 12;
+/// Just under the client's limit on requests in flight, which leaves room for heartbeats.
+const WORKERS: usize = 30;
 /// How often objects are read when they cannot be watched.
 const POLL: Duration = Duration::from_secs(30);
 
@@ -71,7 +73,7 @@ pub async fn run(link: Link<'_>, eviction_grace: Duration, stop: &CancellationTo
             link.health.ready("works");
             tokio::select! {
                 () = this.queue.run(WORKERS, stop, |name| Box::pin(this.reconcile(name))) => {}
-                () = this.keep_evicting(link.notices, eviction_grace) => {}
+                () = apart(this.keep_evicting(link.notices, eviction_grace)) => {}
             }
         }
     };

@@ -172,6 +172,7 @@ impl Works<'_> {
         }
 
         let memo = memory.memos.entry(place.clone()).or_default();
+        let writing = self.tracker.writing(name, place);
         let attempt = self.engine.converge(target, policy, known, memo).await;
         let contested = memo.contested_until(Instant::now());
         let Some(done) = memory.attempt(item, attempt)? else { return Ok(None) };
@@ -183,7 +184,7 @@ impl Works<'_> {
         }
         item.outcome.adopted = memory.adopted.get(place).copied();
         self.note_drift(round, place, &done, contested, item, memory);
-        self.tracker.record(name, place, &done.known);
+        writing.finish(&done.known);
         item.uid = done.known.live().map(|live| live.uid.to_string());
         Ok(Some(done.known))
     }

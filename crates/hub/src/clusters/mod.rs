@@ -15,6 +15,7 @@ use muster_api::{Conditions, Key, Kind};
 use muster_fleet::registration::grants::{Part, Standing};
 use muster_fleet::registration::plan::{Observed, Plan, Release, not_granted, plan};
 use muster_runtime::health::Health;
+use muster_runtime::waking::apart;
 use muster_runtime::{Cache, Change, Client, Queue, Request, Result};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -68,8 +69,8 @@ pub async fn run(
         }
     };
     tokio::select! {
-        () = this.parts.run() => {}
-        () = this.pulses.run(clusters, queue) => {}
+        () = apart(this.parts.run()) => {}
+        () = apart(this.pulses.run(clusters, queue)) => {}
         () = work => {}
     }
 }

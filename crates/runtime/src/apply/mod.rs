@@ -21,7 +21,7 @@ pub use self::converge::Converged;
 pub use self::failure::{Failure, Lack};
 pub use self::install::{InstallError, Installed, install};
 pub use self::schema::{Field, Schemas};
-pub use self::tracker::Tracker;
+pub use self::tracker::{Tracker, Writing};
 use crate::client::DeleteAnswer;
 use crate::{Client, Discovery, Error, Reply, Request, Result};
 
@@ -125,7 +125,7 @@ impl Engine {
 }
 
 fn live(reply: &Reply) -> Result<Arc<Live>> {
-    let parsed = Live::parse(reply.decode::<&serde_json::value::RawValue>()?.get());
+    let parsed = Live::parse(reply.text());
     parsed
         .map(Arc::new)
         .map_err(|error| Error::Undecodable { what: "an applied object".into(), cause: error.to_string() })

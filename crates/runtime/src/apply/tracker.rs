@@ -51,6 +51,17 @@ struct Entry {
     version: Version,
     /// Nothing has been heard of it since the list that is under way began.
     outdated: bool,
+    /// The owners that are writing it, and whether each has missed a change meanwhile.
+    writers: Vec<(Arc<str>, bool)>,
+}
+
+/// One owner's write of one object. The watch may tell of it before its answer does, so the owner is
+/// woken only when this is dropped, and only for a change that the answer did not show.
+pub struct Writing<'a> {
+    tracker: &'a Tracker,
+    owner: &'a str,
+    place: &'a Place,
+    answer: Option<Version>,
 }
 
 struct Watch {
@@ -121,11 +132,7 @@ impl Tracker {
     /// Keeps what a request returned, unless the watch knows better. Other owners are woken.
     pub fn record(&self, owner: &str, place: &Place, known: &Known) {
         let mut state = self.0.state.lock();
-        let Some(entry) =
-            state.kinds.get_mut(&place.resource).and_then(|kind| kind.objects.get_mut(&place.key))
-        else {
-            return;
-        };
+        let Some(entry) = state.entry(place) else { return };
         match known {
             Known::Present(live) => {
                 let version = Version::parse(&live.resource_version);
@@ -145,6 +152,14 @@ impl Tracker {
             Known::Absent if entry.known == Known::Unknown => entry.known = Known::Absent,
             _ => {}
         }
+    }
+
+    pub fn writing<'a>(&'a self, owner: &'a str, place: &'a Place) -> Writing<'a> {
+        if let Some(entry) = self.0.state.lock().entry(place) {
+            let owner = entry.owners.iter().find(|other| &***other == owner).cloned();
+            entry.writers.extend(owner.map(|owner| (owner, false)));
+        }
+        Writing { tracker: self, owner, place, answer: None }
     }
 
     /// Closes watches that nothing needs.
@@ -200,7 +215,28 @@ fn covers(namespace: &str, key: &Key) -> bool {
     namespace.is_empty() || namespace == key.namespace
 }
 
+impl Writing<'_> {
+    /// Keeps what the write returned.
+    pub fn finish(mut self, known: &Known) {
+        self.tracker.record(self.owner, self.place, known);
+        self.answer = known.live().map(|live| Version::parse(&live.resource_version));
+    }
+}
+
+impl Drop for Writing<'_> {
+    fn drop(&mut self) {
+        let mut state = self.tracker.0.state.lock();
+        if state.entry(self.place).is_some_and(|entry| entry.end_write(self.owner, self.answer)) {
+            (self.tracker.0.wake)(self.owner);
+        }
+    }
+}
+
 impl State {
+    fn entry(&mut self, place: &Place) -> Option<&mut Entry> {
+        self.kinds.get_mut(&place.resource)?.objects.get_mut(&place.key)
+    }
+
     fn release(&mut self, place: &Place, owner: &Arc<str>) {
         let Some(kind) = self.kinds.get_mut(&place.resource) else { return };
         let Some(entry) = kind.objects.get_mut(&place.key) else { return };
@@ -260,12 +296,44 @@ impl Entry {
     fn learn(&mut self, known: Known, version: Version, wake: &dyn Fn(&str)) {
         // An owner that knew nothing is in the middle of finding out, and gets its own answer.
         if self.known != known && !(self.known == Known::Unknown && known == Known::Absent) {
-            self.wake_owners(wake);
+            for owner in &self.owners {
+                match self.writers.iter_mut().find(|(writer, _)| writer == owner) {
+                    Some((_, missed)) => *missed = true,
+                    None => wake(owner),
+                }
+            }
         }
         (self.known, self.version, self.outdated) = (known, version, false);
     }
 
+    /// Whether the owner has missed something that its answer, if it got one, does not show.
+    fn end_write(&mut self, owner: &str, answer: Option<Version>) -> bool {
+        let missed = self.writers.iter().any(|(writer, missed)| &**writer == owner && *missed);
+        self.writers.retain(|(writer, _)| &**writer != owner);
+        self.writers.shrink_to_fit();
+        missed && (self.known.live().is_none() || answer.is_none_or(|answer| self.version.is_after(answer)))
+    }
+
     fn wake_owners(&self, wake: &dyn Fn(&str)) {
         self.owners.iter().for_each(|owner| wake(owner));
+    }
+}
+
+#[test]
+fn a_writer_is_woken_only_for_what_its_answer_does_not_show() {
+    for (watched, answer, woken) in
+        [(7, Some(7), false), (6, Some(7), false), (8, Some(7), true), (7, None, true)]
+    {
+        let (writer, others) = (Arc::<str>::from("writer"), std::cell::RefCell::new(String::new()));
+        let mut entry = Entry {
+            owners: vec![writer.clone(), "other".into()],
+            writers: vec![(writer, false)],
+            ..Entry::default()
+        };
+        let live = Live::parse(r#"{"metadata": {}}"#).unwrap();
+        entry.learn(Known::Present(live.into()), Version(watched), &|owner| {
+            others.borrow_mut().push_str(owner)
+        });
+        assert_eq!((entry.end_write("writer", answer.map(Version)), &*others.take()), (woken, "other"));
     }
 }

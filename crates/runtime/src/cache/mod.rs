@@ -17,6 +17,7 @@ use tokio::sync::watch;
 
 use self::store::{Delta, Store};
 use crate::client::DeleteAnswer;
+use crate::waking::apart;
 use crate::watch::{Event, Seen, follow};
 use crate::{Client, Error, Request, Result, Scope};
 
@@ -64,7 +65,7 @@ impl<T: DeserializeOwned> Cache<T> {
 
     /// Keeps the cache current for as long as it is polled.
     pub async fn run(&self) -> Infallible {
-        Box::pin(follow(&self.client, &self.scope, |event| {
+        let watching = Box::pin(follow(&self.client, &self.scope, |event| {
             let listed = matches!(event, Event::Listed(_) | Event::ListDone(_));
             let done = matches!(event, Event::ListDone(_));
             if let Event::Failed(error) = event {
@@ -78,8 +79,8 @@ impl<T: DeserializeOwned> Cache<T> {
                 done || !deltas.is_empty()
             });
             deltas.into_iter().for_each(|delta| self.announce(delta, false, listed));
-        }))
-        .await
+        }));
+        apart(watching).await
     }
 
     /// Waits for the first complete list. Before it, absence from the cache means nothing.
@@ -167,7 +168,7 @@ impl<T: DeserializeOwned> Cache<T> {
     pub async fn write(&self, request: &Request) -> Result<Arc<T>> {
         let reply = self.client.send(request).await?;
         let object: Arc<T> = reply.decode::<T>()?.into();
-        let seen = Seen::new(reply.decode()?)?;
+        let seen = Seen::parse(reply.text())?;
         let delta = self.store.lock().record(seen, object.clone());
         if let Some(delta) = delta {
             self.announce(delta, true, false);
@@ -180,7 +181,7 @@ impl<T: DeserializeOwned> Cache<T> {
         let Some(uid) = self.store.lock().uid(key) else { return Ok(None) };
         let delta = match self.client.send(&Request::delete(&self.scope.resource, key, &uid)).await {
             Ok(reply) if reply.decode::<DeleteAnswer>()?.is_pending() => {
-                let (seen, object) = (Seen::new(reply.decode()?)?, reply.decode::<T>()?.into());
+                let (seen, object) = (Seen::parse(reply.text())?, reply.decode::<T>()?.into());
                 self.store.lock().record(seen, object)
             }
             Err(error) if !error.is_not_found() => return Err(error),

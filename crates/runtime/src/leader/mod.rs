@@ -20,6 +20,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::health::Health;
+use crate::waking::apart;
 use crate::{Backoff, Cache, Client, Request, Result, Scope};
 
 /// How long work under way may take to finish at shutdown.
@@ -69,9 +70,9 @@ impl Election {
             health.ready(CHECK);
             let outcome = tokio::select! {
                 biased;
-                () = self.keep(&mut lease, health) => None,
+                () = apart(self.keep(&mut lease, health)) => None,
                 outcome = lead() => Some(outcome),
-                () = async { stop.cancelled().await; sleep(GRACE).await } => Some(Ok(())),
+                () = apart(async { stop.cancelled().await; sleep(GRACE).await }) => Some(Ok(())),
             };
             *self.fence.0.lock() = None;
             health.reset();
