@@ -99,6 +99,13 @@ impl Cel {
     }
 }
 
+impl CelError {
+    /// Whether the evaluation was cut off by the cost limit, and did not fail on the data.
+    pub fn is_too_costly(&self) -> bool {
+        self.message == meter::Fault::Exhausted.to_string()
+    }
+}
+
 impl fmt::Display for CelError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.position {

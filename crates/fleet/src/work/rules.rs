@@ -32,7 +32,7 @@ pub fn evaluate(rules: &[ConditionRule], resource: &Resource, object: &Value) ->
     let mut judged = Judged::default();
     for (number, rule) in rules.iter().enumerate() {
         let place = format!("conditionRules[{number}]");
-        let name = &rule.condition;
+        let (name, mut too_costly) = (&rule.condition, None);
         let mut compile = |field: String, source: &str, variables: &[&str]| {
             Cel::compile(source, variables)
                 .map_err(|error| judged.errors.push_mut(format!("{place}.{field}: {error}")).clone())
@@ -55,10 +55,12 @@ pub fn evaluate(rules: &[ConditionRule], resource: &Resource, object: &Value) ->
                     .map(|(at, source)| compile(format!("celExpressions[{at}]"), source, &["object"]))
                     .collect();
                 let holds = |holds: bool, (at, program): (usize, &Cel)| {
-                    Ok(holds
-                        && program
-                            .test(&bindings)
-                            .map_err(|error| format!("{place}.celExpressions[{at}]: {error}"))?)
+                    let tested = if holds { program.test(&bindings) } else { Ok(false) };
+                    tested.map_err(|error| {
+                        let why = format!("{place}.celExpressions[{at}]: {error}");
+                        too_costly = error.is_too_costly().then(|| why.clone());
+                        why
+                    })
                 };
                 let all = programs.and_then(|programs| programs.iter().enumerate().try_fold(true, holds));
                 all.map(|holds| (holds, format!("Manifest is {}{name}", if holds { "" } else { "not " })))
@@ -93,6 +95,7 @@ pub fn evaluate(rules: &[ConditionRule], resource: &Resource, object: &Value) ->
             }
         };
         judged.conditions.push(condition);
+        judged.errors.extend(too_costly);
     }
     judged
 }
@@ -157,7 +160,13 @@ mod tests {
     fn rules() {
         let job = json!({"spec": {"parallelism": 2}, "status": {"conditions": [{"type": "Failed", "status": "True"}]}});
         let cel = |expressions: &[&str], message| json!({"type": "CEL", "condition": "Big", "celExpressions": expressions, "messageExpression": message});
+        let costly = format!("{}true{}", "[0, 1, 2, 3, 4, 5, 6, 7, 8, 9].all(n, ".repeat(7), ")".repeat(7));
         for (rule, expected, hopeless) in [
+            (
+                cel(&[&costly], ""),
+                "False ConditionRuleExpressionError conditionRules[0].celExpressions[0]: ",
+                true,
+            ),
             (
                 json!({"type": "WellKnownConditions", "condition": "Complete"}),
                 "True ConditionRuleEvaluated Job is finished",

@@ -5,6 +5,9 @@ use muster_fleet::apply::Desired;
 use super::Target;
 use crate::Error;
 
+const INVALID_VALUE: &str = "Invalid value: ";
+const LONGEST_VALUE: usize = 160;
+
 /// Something whose appearance would let an apply go through.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Lack {
@@ -74,7 +77,7 @@ impl Failure {
             },
             Some(_) => Self::Passing(error),
             None => match Self::from_error(error) {
-                Self::Refused(message) => Self::Refused(desired.redact(&plain(&message))),
+                Self::Refused(message) => Self::Refused(desired.redact(&without_dumps(&plain(&message)))),
                 other => other,
             },
         }
@@ -94,6 +97,29 @@ fn plain(message: &str) -> String {
             .replace("expected string", "expected a string, in quotes")
     };
     problem.lines().map(|text| line(text.trim())).collect::<Vec<_>>().join(" ")
+}
+
+/// A server that refuses a change to a structure prints all of it, ahead of the reason.
+fn without_dumps(mut message: &str) -> String {
+    let mut short = String::new();
+    while let Some(at) = message.find(INVALID_VALUE) {
+        let (head, rest) = message.split_at(at + INVALID_VALUE.len());
+        short.push_str(head);
+        let mut values = serde_json::Deserializer::from_str(rest).into_iter::<serde::de::IgnoredAny>();
+        let is_dump = matches!(values.next(), Some(Ok(_))) && values.byte_offset() > LONGEST_VALUE;
+        short.extend(is_dump.then_some('…'));
+        message = if is_dump { &rest[values.byte_offset()..] } else { rest };
+    }
+    short + message
+}
+
+#[test]
+fn a_long_value_makes_way_for_the_reason() {
+    let dump = serde_json::json!({"containers": ["é}".repeat(60)]});
+    let message =
+        |value: &str| format!("[a: Invalid value: {value}: field is immutable, b: Invalid value: \"x\": no]");
+    assert_eq!(without_dumps(&message(&dump.to_string())), message("…"));
+    assert_eq!(without_dumps(&message("core.Spec{")), message("core.Spec{"));
 }
 
 #[test]
