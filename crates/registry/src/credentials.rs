@@ -9,6 +9,7 @@ use std::time::Duration;
 use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use serde_json::Value;
 use tokio::io::AsyncWriteExt;
+use tokio::process::Command;
 
 use crate::reference::{DOCKER_HUB, printable, specificity, split_port};
 use crate::{Error, Reference, Result};
@@ -87,7 +88,8 @@ impl Credentials {
     pub(crate) async fn candidates(&self, image: &Reference) -> Vec<Login> {
         let mut logins = self.stored(image);
         if let Some(helper) = self.helpers.get(image.registry()).or(self.helpers.get("")) {
-            let asked = tokio::time::timeout(HELPER_PATIENCE, ask_helper(helper, image.registry()));
+            let program = Command::new(format!("docker-credential-{helper}"));
+            let asked = tokio::time::timeout(HELPER_PATIENCE, ask_helper(program, image.registry()));
             logins.extend(asked.await.ok().flatten());
         }
         logins
@@ -150,8 +152,7 @@ fn covers(scope: &str, image: &Reference) -> bool {
 }
 
 /// A helper that is missing, fails or knows no login leaves the pull anonymous, as it does for Docker.
-async fn ask_helper(helper: &str, registry: &str) -> Option<Login> {
-    let mut command = tokio::process::Command::new(format!("docker-credential-{helper}"));
+async fn ask_helper(mut command: Command, registry: &str) -> Option<Login> {
     command.arg("get").stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).kill_on_drop(true);
     let mut child = command.spawn().ok()?;
     let key = if registry == DOCKER_HUB { "https://index.docker.io/v1/" } else { registry };
@@ -213,6 +214,23 @@ mod tests {
         );
         assert!(credentials.helpers.is_empty(), "a Secret must not name programs to run");
         assert!(!format!("{credentials:?}").contains("hunter2"));
+    }
+
+    #[tokio::test]
+    async fn a_helper_is_asked_by_dockers_protocol() {
+        let ask = async |script: &str| {
+            let mut shell = Command::new("/bin/sh");
+            shell.args(["-c", script, "helper"]);
+            ask_helper(shell, DOCKER_HUB).await
+        };
+        let echoed = ask(r#"printf '{"Username": "%s", "Secret": "%s"}' "$1" "$(cat)""#).await;
+        assert_eq!(
+            echoed,
+            Some(Login::Password { user: "get".into(), password: "https://index.docker.io/v1/".into() })
+        );
+        let token = ask(r#"read -r _; echo '{"Username": "<token>", "Secret": "t"}'"#).await;
+        assert_eq!(token, Some(Login::Identity("t".into())));
+        assert_eq!(ask("echo credentials not found; exit 1").await, None);
     }
 
     #[test]

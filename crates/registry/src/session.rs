@@ -138,9 +138,9 @@ impl Session {
         let attempt = |access: Access| self.attempt(method.clone(), target, body.clone(), access);
 
         let mut outcome = attempt(access.clone()).await;
-        let may_be_plain = self.insecure || is_loopback(split_port(self.reference.registry()).0);
-        if may_be_plain
-            && matches!(&outcome, Err(Failure::Unreachable { why, .. }) if why == transport::NOT_TLS)
+        if let Err(failure) = &outcome
+            && !access.plain
+            && may_be_plain(self.reference.registry(), self.insecure, failure)
         {
             access.plain = true;
             outcome = attempt(access.clone()).await;
@@ -299,6 +299,13 @@ impl Challenge {
     }
 }
 
+/// Whether to try plain HTTP after HTTPS has failed. Without a port, the two are at different ones.
+fn may_be_plain(registry: &str, insecure: bool, failure: &Failure) -> bool {
+    let (host, port) = split_port(registry);
+    (insecure || is_loopback(host))
+        && matches!(failure, Failure::Unreachable { why, .. } if port.is_none() || why == transport::NOT_TLS)
+}
+
 fn is_refusal(response: &Response) -> bool {
     matches!(response.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
 }
@@ -307,4 +314,25 @@ fn secret(scheme: &str, value: &str) -> Option<HeaderValue> {
     let mut header = HeaderValue::try_from(format!("{scheme} {value}")).ok()?;
     header.set_sensitive(true);
     Some(header)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_loopback_and_insecure_registries_fall_back_to_plain_http() {
+        let unreachable = |why: &str| Failure::Unreachable { host: String::new(), why: why.into() };
+        let untrusted = Failure::Untrusted { host: String::new(), why: String::new() };
+        for (registry, insecure, failure, expected) in [
+            ("127.0.0.1:5000", false, unreachable(transport::NOT_TLS), true),
+            ("r.example:5000", true, unreachable(transport::NOT_TLS), true),
+            ("r.example", true, unreachable("refused"), true),
+            ("r.example:5000", true, unreachable("refused"), false),
+            ("r.example", false, unreachable(transport::NOT_TLS), false),
+            ("localhost", false, untrusted, false),
+        ] {
+            assert_eq!(may_be_plain(registry, insecure, &failure), expected, "{registry}: {failure}");
+        }
+    }
 }

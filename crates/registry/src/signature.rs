@@ -47,6 +47,13 @@ impl Signers {
     pub fn require(&mut self, scope: &str, public_key_pem: &[u8]) -> Result<()> {
         let scope =
             if scope == "*" { scope.into() } else { mirrors::checked("a signing key's scope", scope, true)? };
+        // Asking for the same image by another tag, or by its digest, would get around such a rule.
+        if scope.split_once('/').is_some_and(|(_, path)| path.contains([':', '@'])) {
+            return Err(Error::settings(
+                format!("the key for {scope}"),
+                "its scope may not name a tag or digest",
+            ));
+        }
         let key = Key::parse(public_key_pem).ok_or_else(|| {
             Error::settings(
                 format!("the key for {scope}"),
@@ -234,6 +241,9 @@ mod tests {
                 signers.keys_for(&Reference::parse(image).unwrap()).into_iter().cloned().collect();
             assert_eq!(keys, seeds.iter().map(|&seed| pair(seed).1).collect::<Vec<_>>());
         }
+        assert!(
+            Signers::default().require("r.example/app:1", b"").unwrap_err().to_string().contains("a tag")
+        );
         assert!(
             Signers::default().require("*", b"not a key").unwrap_err().to_string().contains("PUBLIC KEY")
         );

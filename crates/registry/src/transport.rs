@@ -20,14 +20,16 @@ pub(crate) const TRIES: u32 = 3;
 const PAUSE: Duration = Duration::from_millis(200);
 /// A longer wait is the caller's to report and to plan.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
+/// In bytes a second.
+const SLOWEST_UPLOAD: u64 = 32 << 10;
 const CONNECT_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug)]
 pub(crate) struct Transport {
     authorities: Vec<Certificate>,
     timeout: Duration,
-    /// By whether certificates go unchecked, and whether the host is loopback.
-    clients: Mutex<HashMap<(bool, bool), Client>>,
+    /// By whether certificates go unchecked, whether the host is loopback, and whether it is for uploads.
+    clients: Mutex<HashMap<[bool; 3], Client>>,
 }
 
 impl Transport {
@@ -36,12 +38,12 @@ impl Transport {
         Self { authorities, timeout: settings.timeout, clients: Mutex::default() }
     }
 
-    fn client(&self, insecure: bool, url: &Url) -> reqwest::Result<Client> {
+    fn client(&self, insecure: bool, upload: bool, url: &Url) -> reqwest::Result<Client> {
         let local = url.host_str().is_some_and(is_loopback);
         // Plain HTTP has no certificate to check, and so need not load the authorities.
         let unchecked = insecure || url.scheme() == "http";
         let mut clients = self.clients.lock();
-        if let Some(client) = clients.get(&(unchecked, local)) {
+        if let Some(client) = clients.get(&[unchecked, local, upload]) {
             return Ok(client.clone());
         }
         #[allow(
@@ -59,8 +61,9 @@ impl Transport {
                 .no_gzip()
                 .no_deflate()
                 .no_zstd()
-                .connect_timeout(self.timeout.min(CONNECT_LIMIT))
-                .read_timeout(self.timeout);
+                .connect_timeout(self.timeout.min(CONNECT_LIMIT));
+            // A registry is rightly silent while it receives, so an upload has a deadline instead.
+            let builder = if upload { builder } else { builder.read_timeout(self.timeout) };
             // A proxy's loopback is not ours.
             if local { builder.no_proxy() } else { builder }
         };
@@ -71,7 +74,7 @@ impl Transport {
             let own = || self.authorities.clone();
             builder().tls_certs_merge(own()).build().or_else(|_| builder().tls_certs_only(own()).build())?
         };
-        clients.insert((unchecked, local), client.clone());
+        clients.insert([unchecked, local, upload], client.clone());
         Ok(client)
     }
 
@@ -110,7 +113,12 @@ impl Transport {
                 request.body_mut().take();
             }
             request.url_mut().clone_from(&url);
-            let client = self.client(insecure, &url).map_err(|error| classify(&url, error))?;
+            let size = request.body().and_then(|body| body.as_bytes()).map_or(0, <[u8]>::len) as u64;
+            if size > 0 {
+                *request.timeout_mut() =
+                    Some(self.timeout.saturating_add(Duration::from_secs(size / SLOWEST_UPLOAD)));
+            }
+            let client = self.client(insecure, size > 0, &url).map_err(|error| classify(&url, error))?;
             let response = client.execute(request).await.map_err(|error| classify(&url, error))?;
             match location(&response).filter(|_| response.status().is_redirection()) {
                 Some(next) => url = next,
