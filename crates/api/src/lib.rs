@@ -16,6 +16,7 @@ pub mod lease;
 mod meta;
 mod model;
 pub mod names;
+pub mod operator;
 pub mod placement;
 pub mod profile;
 pub mod replica_set;

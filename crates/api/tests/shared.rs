@@ -7,9 +7,9 @@ use std::path::Path;
 use muster_api::crd;
 use serde_json::Value;
 
-fn reference(name: &str) -> Value {
+fn reference(folder: &str, name: &str) -> Value {
     let workspace = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..");
-    let path = workspace.join(format!("../shared/reference-crds/fleet/{name}.yaml"));
+    let path = workspace.join(format!("../shared/reference-crds/{folder}/{name}.yaml"));
     let text =
         std::fs::read_to_string(&path).unwrap_or_else(|e| panic!("cannot read {}: {e}", path.display()));
     serde_saphyr::from_str(&text).unwrap()
@@ -71,8 +71,25 @@ fn generated_crds_behave_like_the_reference() {
     let mut differences = Vec::new();
     for ours in crd::hub().into_iter().chain(crd::agent()) {
         let name = ours["metadata"]["name"].as_str().unwrap().to_owned();
-        let (ours, theirs) = (behaviour(ours), behaviour(reference(&name)));
+        let (ours, theirs) = (behaviour(ours), behaviour(reference("fleet", &name)));
         compare(&format!("{name} "), Some(&ours), Some(&theirs), &mut differences);
+    }
+    assert!(differences.is_empty(), "{} differences:\n{}", differences.len(), differences.join("\n"));
+}
+
+/// Upstream never served both versions of ClusterExtension, and no reference of Catalog is kept.
+#[test]
+fn the_installers_crds_behave_like_the_reference() {
+    let mut differences = Vec::new();
+    for ours in crd::installer().into_iter().filter(|crd| crd["spec"]["names"]["kind"] != "Catalog") {
+        let name = ours["metadata"]["name"].as_str().unwrap().to_owned();
+        let mut theirs = behaviour(reference("operators", &name));
+        if ours["spec"]["names"]["kind"] == "ClusterExtension" {
+            let mut old = behaviour(reference("operators-v1alpha1", &name))["spec"]["versions"][0].take();
+            old["storage"] = false.into();
+            theirs["spec"]["versions"].as_array_mut().unwrap().push(old);
+        }
+        compare(&format!("{name} "), Some(&behaviour(ours)["spec"]), Some(&theirs["spec"]), &mut differences);
     }
     assert!(differences.is_empty(), "{} differences:\n{}", differences.len(), differences.join("\n"));
 }

@@ -47,10 +47,12 @@ enum Command {
     Rollout(commands::rollout::Args),
     Diff(commands::diff::Args),
     Delete(commands::delete::Args),
+    Operator(commands::operator::Args),
     Catalog(commands::catalog::Args),
     Bundle(commands::bundle::Args),
     Hub(commands::hub::Args),
     Agent(commands::agent::Args),
+    Installer(commands::installer::Args),
     Completions(commands::completions::Args),
 }
 
@@ -68,10 +70,12 @@ async fn dispatch(command: Command, global: &Global) -> Result<(), Problem> {
         Command::Rollout(args) => commands::rollout::run(args, global).await,
         Command::Diff(args) => commands::diff::run(args, global).await,
         Command::Delete(args) => commands::delete::run(args, global).await,
+        Command::Operator(args) => commands::operator::run(args, global).await,
         Command::Catalog(args) => commands::catalog::run(args, global).await,
         Command::Bundle(args) => commands::bundle::run(args, global).await,
         Command::Hub(args) => commands::hub::run(args, global).await,
         Command::Agent(args) => commands::agent::run(args, global).await,
+        Command::Installer(args) => commands::installer::run(args, global).await,
         Command::Completions(args) => commands::completions::run(args, global).await,
     }
 }

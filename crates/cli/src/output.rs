@@ -18,6 +18,9 @@ pub enum Format {
     Table,
     Json,
     Yaml,
+    /// For a step whose result is not the command's.
+    #[value(skip)]
+    Silent,
 }
 
 impl Global {
@@ -27,6 +30,7 @@ impl Global {
             Format::Table => printable(&text()),
             Format::Json => json(value)?,
             Format::Yaml => yaml(value)?,
+            Format::Silent => String::new(),
         };
         if !shown.is_empty() && !shown.ends_with('\n') {
             shown.push('\n');

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use muster_api::Key;
 use muster_runtime::health::{Health, ListenError, listen};
+use muster_runtime::kubeconfig::Access;
 use muster_runtime::{Client, account, shutdown};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
@@ -52,13 +53,22 @@ impl Role {
         global: &Global,
         work: impl AsyncFnOnce(&Client, &Health, &CancellationToken) -> Result<(), Problem>,
     ) -> Result<(), Problem> {
+        self.run_as(&global.access().await?, args, work).await
+    }
+
+    pub async fn run_as(
+        &self,
+        access: &Access,
+        args: &RoleArgs,
+        work: impl AsyncFnOnce(&Client, &Health, &CancellationToken) -> Result<(), Problem>,
+    ) -> Result<(), Problem> {
         let lines =
             tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).with_ansi(false);
         let ours = Targets::new().with_target("muster", args.log_level);
         tracing_subscriber::registry().with(lines).with(ours).init();
 
         let stop = shutdown::on_signal().map_err(Problem::failed)?;
-        let client = global.client().await?;
+        let client = Client::new(access)?;
         let listener = listen(args.health_address).await.map_err(|error| busy(error, "--health-address"))?;
         let health = Health::default();
         tracing::info!("muster {} {} starting on {}", self.name, env!("CARGO_PKG_VERSION"), client.server());

@@ -33,6 +33,7 @@ const PAGE_SIZE: &str = "250";
 pub struct Client {
     shared: Arc<Shared>,
     fence: Option<Fence>,
+    user: Option<Arc<str>>,
 }
 
 struct Shared {
@@ -89,7 +90,7 @@ impl Client {
             rejected: Notify::new(),
             retry: Notify::new(),
         };
-        Ok(Self { shared: Arc::new(shared), fence: None })
+        Ok(Self { shared: Arc::new(shared), fence: None, user: None })
     }
 
     /// Sends later requests, from every clone, with other credentials. Open watches carry on.
@@ -115,7 +116,12 @@ impl Client {
 
     /// A client that writes only while the fence is open.
     pub fn fenced(&self, fence: Fence) -> Self {
-        Self { shared: self.shared.clone(), fence: Some(fence) }
+        Self { fence: Some(fence), ..self.clone() }
+    }
+
+    /// A client whose requests, though not its watches, have this user's rights.
+    pub fn acting_as(&self, user: &str) -> Self {
+        Self { user: Some(user.into()), ..self.clone() }
     }
 
     pub fn server(&self) -> String {
@@ -128,6 +134,8 @@ impl Client {
     }
 
     pub async fn send(&self, request: &Request) -> Result<Reply> {
+        let as_user = self.user.as_ref().map(|user| request.clone().impersonating(user, &[]));
+        let request = as_user.as_ref().unwrap_or(request);
         for _ in 0..RETRIES_WHEN_ASKED {
             match self.attempt(request).await? {
                 Err((_, Some(pause))) => sleep(jitter(pause)).await,

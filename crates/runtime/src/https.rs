@@ -18,7 +18,7 @@ use rcgen::{
     KeyUsagePurpose,
 };
 use rustls::ServerConfig;
-use rustls::crypto::ring::sign::{any_ecdsa_type, any_supported_type};
+use rustls::crypto::ring::sign::any_supported_type;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{ClientHello, ResolvesServerCert};
@@ -66,6 +66,12 @@ impl Authority {
 
     /// A certificate for these DNS names and IP addresses, which lasts as long as the authority.
     pub fn issue(&self, hosts: &[&str]) -> Result<Certificate> {
+        let (certificate, key) = self.issue_pem(hosts)?;
+        Certificate::from_pem(certificate.as_bytes(), key.as_bytes())
+    }
+
+    /// The same as a certificate and a key in PEM, for another process to serve with.
+    pub fn issue_pem(&self, hosts: &[&str]) -> Result<(String, String)> {
         let signer = KeyPair::from_pem(&self.key).map_err(unusable)?;
         let issuer = Issuer::from_ca_cert_pem(&self.certificate, signer).map_err(unusable)?;
         let mut params = parameters("muster", hosts, self.expires)?;
@@ -73,9 +79,7 @@ impl Authority {
         params.use_authority_key_identifier_extension = true;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         let key = KeyPair::generate().map_err(unusable)?;
-        let chain = vec![params.signed_by(&key, &issuer).map_err(unusable)?.der().clone()];
-        let key = any_ecdsa_type(&PrivateKeyDer::Pkcs8(key.serialize_der().into())).map_err(unusable)?;
-        Ok(Certificate(Arc::new(CertifiedKey::new(chain, key))))
+        Ok((params.signed_by(&key, &issuer).map_err(unusable)?.pem(), key.serialize_pem()))
     }
 }
 

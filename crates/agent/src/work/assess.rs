@@ -80,7 +80,8 @@ impl Works<'_> {
             return;
         }
 
-        match (readiness(&resource.group, &resource.kind, &object), error) {
+        let by_installer = super::operator::readiness(resource, &object);
+        match (by_installer.unwrap_or_else(|| readiness(&resource.group, &resource.kind, &object)), error) {
             (Readiness::Failed(cause, what), _) => item.unhealthy(Some(cause), &what),
             (_, Some(error)) => item.unhealthy(Some(MISCONFIGURED), &error),
             (Readiness::Settling(what), _) => item.unhealthy(None, &what),

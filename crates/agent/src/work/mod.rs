@@ -7,6 +7,7 @@ mod evict;
 mod item;
 mod memory;
 mod object;
+mod operator;
 mod sharing;
 mod withdraw;
 

@@ -6,6 +6,7 @@
 mod addons;
 mod clusters;
 mod definition;
+mod operators;
 mod works;
 
 use serde_json::Value;
@@ -33,6 +34,11 @@ pub fn agent() -> Vec<Value> {
     vec![works::applied_manifest_work(), clusters::cluster_claim(), clusters::cluster_property()]
 }
 
+/// The CRDs of a cluster with an installer.
+pub fn installer() -> Vec<Value> {
+    vec![operators::cluster_catalog(), operators::catalog(), operators::cluster_extension()]
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -54,7 +60,7 @@ mod tests {
     #[test]
     fn every_property_has_a_description() {
         let mut found = Vec::new();
-        for crd in hub().iter().chain(&agent()) {
+        for crd in hub().iter().chain(&agent()).chain(&installer()) {
             for version in crd["spec"]["versions"].as_array().unwrap() {
                 let kind = crd["spec"]["names"]["kind"].as_str().unwrap();
                 undescribed(&version["schema"]["openAPIV3Schema"], kind, &mut found);

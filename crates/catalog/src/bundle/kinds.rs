@@ -54,8 +54,8 @@ pub fn placed(object: &Value, namespace: &str) -> Value {
     object
 }
 
-/// Makes rendered objects fit to apply: each has a served `apiVersion` and no status, and those that share
-/// a name are merged, the later over the earlier.
+/// Makes rendered objects fit to apply: each has a served `apiVersion` and no status, those of the bundle's
+/// own kinds fit their CRD, and those that share a name are merged, the later over the earlier.
 pub fn applicable(rendered: Vec<Value>) -> Vec<Value> {
     let mut objects: Vec<Value> = Vec::new();
     for mut object in rendered {
@@ -71,6 +71,11 @@ pub fn applicable(rendered: Vec<Value>) -> Vec<Value> {
                 ["name", "namespace", "labels", "annotations"].contains(&key.as_str()) && !value.is_null()
             });
         }
+        // The CRDs come first.
+        objects
+            .iter()
+            .take_while(|crd| crd["kind"] == "CustomResourceDefinition")
+            .for_each(|crd| crate::crd::prune(&mut object, crd));
         let same = |other: &&mut Value| {
             ["apiVersion", "kind"].iter().all(|key| other[key] == object[key])
                 && (name_of(other), &other["metadata"]["namespace"])

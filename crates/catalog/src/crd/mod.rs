@@ -1,11 +1,13 @@
 //! A bundle's CRDs: their current form, and whether replacing one could harm what is stored.
 
 mod legacy;
+mod prune;
 mod safety;
 mod schema;
 
 use serde_json::{Value, json};
 
+pub(crate) use self::prune::prune;
 use self::safety::problems;
 use crate::bundle::name_of;
 use crate::{items, text};

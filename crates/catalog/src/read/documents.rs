@@ -122,9 +122,15 @@ impl Documents<'_> {
         let says_nothing = |line: &str| {
             line.trim_start_matches('-').trim().chars().next().is_none_or(|c| c == '#' || c == '%')
         };
-        let Some(skipped) = text.lines().position(|line| !says_nothing(line)) else { return Ok(()) };
-        let value = match (detail == Detail::Outline).then(|| outline::of(text)).flatten() {
-            Some(value) => value,
+        let Some(skipped) = text
+            .split('\n')
+            .flat_map(|line| line.trim_end().split('\r'))
+            .position(|line| !says_nothing(line))
+        else {
+            return Ok(());
+        };
+        let values = match (detail == Detail::Outline).then(|| outline::of(text)).flatten() {
+            Some(value) => vec![value],
             None => whole(text).map_err(|error| {
                 let line = error.location().map_or(0, |at| (at.line() as usize).saturating_sub(1));
                 let message = error.to_string();
@@ -135,7 +141,10 @@ impl Documents<'_> {
                 )
             })?,
         };
-        if value.is_null() { Ok(()) } else { self.deliver(first_line + skipped, value) }
+        values
+            .into_iter()
+            .filter(|value| !value.is_null())
+            .try_for_each(|value| self.deliver(first_line + skipped, value))
     }
 
     fn deliver(&mut self, line: usize, value: Value) -> Result<(), Malformed> {
@@ -159,7 +168,8 @@ impl Documents<'_> {
     }
 }
 
-fn whole(text: &str) -> Result<Value, serde_saphyr::Error> {
+/// There may be several, as when a line of `...` ends one.
+fn whole(text: &str) -> Result<Vec<Value>, serde_saphyr::Error> {
     let options = serde_saphyr::options! {
         duplicate_keys: DuplicateKeyPolicy::LastWins,
         legacy_octal_numbers: true,
@@ -168,7 +178,7 @@ fn whole(text: &str) -> Result<Value, serde_saphyr::Error> {
         emit_comments: false,
         budget: serde_saphyr::budget! { max_nodes: 2_000_000, max_events: 4_000_000, max_depth: 100 },
     };
-    serde_saphyr::from_str_with_options(text, options)
+    serde_saphyr::from_multiple_with_options(text, options)
 }
 
 fn breaks(bytes: &[u8]) -> usize {

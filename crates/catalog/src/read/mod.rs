@@ -111,6 +111,7 @@ mod tests {
                 assert_eq!(catalog.packages["shop"].bundles[0].shown_version(), "1.0.0");
             }
         }
+        assert_eq!(read(&[("a", YAML.replace('\n', "\r").replace("# shop", "").as_bytes())]).unwrap().packages["shop"].bundles.len(), 1);
         assert!(read(&[("a", b"{schema: olm.package, name: shop}")]).unwrap().packages.contains_key("shop"));
     }
 

@@ -59,13 +59,13 @@ fn resource(text: &str) -> Result<Resource, &'static str> {
     Ok(Resource { group, version, kind, plural, namespaced: true })
 }
 
-fn authority_lifetime(text: &str) -> Result<Duration, &'static str> {
+pub fn authority_lifetime(text: &str) -> Result<Duration, &'static str> {
     let sensible = |time: &Duration| (12..=87_600 * 3600).contains(&time.as_secs());
     Some(duration(text)?).filter(sensible).ok_or("give a time from 12s to 87600h")
 }
 
 /// The address of a listener for an API server on the same machine, or with a route to it.
-fn direct(listener: SocketAddr) -> Address {
+pub fn direct(listener: SocketAddr) -> Address {
     let host = if listener.ip().is_unspecified() { Ipv4Addr::LOCALHOST.into() } else { listener.ip() };
     Address { host: host.to_string(), port: listener.port() }
 }

@@ -87,6 +87,8 @@ async fn a_local_fleet_comes_up_delivers_stops_and_keeps_its_data() {
             .map(Value::is_u64)
     };
     assert_eq!(pids().await, [true; 3]);
+    assert!(folder.dev("status -o json").await.json()["clusters"][1]["installerPid"].is_u64());
+    muster(&two, "operator list").await.says(0, &["no operators"]);
     folder.dev("stop hub").await.ok();
     folder.dev("stop cluster1").await.ok();
     folder.dev("stop cluster9").await.says(2, &["cluster1"]);

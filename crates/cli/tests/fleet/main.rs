@@ -2,6 +2,7 @@
 
 mod admission;
 mod applying;
+mod catalogs;
 mod commands;
 mod crashes;
 mod delivery;
@@ -17,4 +18,6 @@ mod placement;
 mod reporting;
 mod rollouts;
 mod sets;
+#[allow(dead_code, reason = "the other test targets use the rest")]
+mod shop;
 mod support;

@@ -3,7 +3,11 @@
 
 mod fleet;
 mod lifecycle;
+mod operators;
 mod pods;
+#[allow(dead_code, reason = "the other test target uses the rest")]
+#[path = "../fleet/shop.rs"]
+mod shop;
 #[allow(dead_code, unused_imports, reason = "the other test target uses the rest")]
 #[path = "../fleet/support/mod.rs"]
 mod support;

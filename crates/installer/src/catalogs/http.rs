@@ -39,6 +39,10 @@ impl Shelf {
         };
     }
 
+    pub fn retain(&self, keep: impl Fn(&str) -> bool) {
+        self.0.lock().retain(|name, _| keep(name));
+    }
+
     pub fn get(&self, name: &str) -> Option<Arc<Content>> {
         self.0.lock().get(name).cloned()
     }

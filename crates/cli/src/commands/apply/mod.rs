@@ -47,7 +47,7 @@ pub struct Args {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-enum Goal {
+pub enum Goal {
     Applied,
     Healthy,
 }
@@ -59,9 +59,18 @@ pub async fn run(Args { dry_run, wait, patience, flags }: Args, global: &Global)
         return Global { output, ..Global::default() }
             .print(&list_of(preview(&order, global).await?), String::new);
     }
+    carry_out(&order, wait, &patience, global).await
+}
+
+pub async fn carry_out(
+    order: &Order,
+    wait: Option<Goal>,
+    patience: &Patience,
+    global: &Global,
+) -> Result<(), Problem> {
     match &order.destination {
-        Destination::Clusters(to) => clusters::apply(&order, to, wait, &patience, global).await,
-        Destination::Placement(to) => placement::apply(&order, to, wait, &patience, global).await,
+        Destination::Clusters(to) => clusters::apply(order, to, wait, patience, global).await,
+        Destination::Placement(to) => placement::apply(order, to, wait, patience, global).await,
     }
 }
 

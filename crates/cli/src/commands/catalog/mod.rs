@@ -99,8 +99,8 @@ async fn serve(source: &Source, address: SocketAddr, name: &str, global: &Global
             .next("Use lower-case letters, digits and hyphens."));
     }
     let stop = shutdown::on_signal().map_err(Problem::failed)?;
-    let content =
-        Content::build(&source.root, &source.shown, &std::env::temp_dir()).map_err(Problem::usage)?;
+    let (root, shown) = source.configs()?;
+    let content = Content::build(&root, &shown, &std::env::temp_dir()).map_err(Problem::usage)?;
     let listener = listen(address).await.map_err(|error| busy(error, "--address"))?;
     let base = format!("http://{}/catalogs/{name}", listener.local_addr().map_err(Problem::failed)?);
     let shelf = Shelf::default();

@@ -82,6 +82,25 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     }
 }
 
+pub async fn work_named(
+    name: &str,
+    from: &Destination,
+    patience: Patience,
+    global: &Global,
+) -> Result<(), Problem> {
+    let (files, applied_as) = (Vec::new(), None);
+    let args = Args {
+        kind: None,
+        name: None,
+        files,
+        applied_as,
+        from: Vec::new(),
+        ignore_not_found: false,
+        patience,
+    };
+    delete(&[Wanted { name, parcel: None }], from, &args, global).await
+}
+
 async fn delete(
     wanted: &[Wanted<'_>],
     from: &Destination,

@@ -1,5 +1,6 @@
 //! `muster dev`: a fleet of real API servers on this machine.
 
+mod installer;
 mod nodes;
 mod status;
 mod up;

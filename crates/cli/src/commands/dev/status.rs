@@ -95,7 +95,9 @@ impl Fleet {
                     name: node::name_of(&name),
                     pid: snapshot.node(&name).map(|process| process.pid()),
                 });
-                fleet.clusters.push(Cluster { name, agent_pid: pid, installer_pid: None, node, member });
+                let installer_pid =
+                    snapshot.process(&super::installer::process_of(&name)).map(|process| process.pid());
+                fleet.clusters.push(Cluster { name, agent_pid: pid, installer_pid, node, member });
             }
         }
         fleet.clusters.sort_by_key(|cluster| (cluster.name.len(), cluster.name.clone()));

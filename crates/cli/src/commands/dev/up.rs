@@ -15,7 +15,7 @@ use muster_runtime::{Client, shutdown};
 use serde_json::json;
 
 use super::status::Fleet;
-use super::{HUB, account_file, launch, nodes, process_of};
+use super::{HUB, account_file, installer, launch, nodes, process_of};
 use crate::commands::token;
 use crate::global::Global;
 use crate::membership::accept::{Terms, accept, find};
@@ -89,6 +89,15 @@ async fn start(lab: &Lab, clusters: usize, nodes: Option<Requirements>) -> Resul
     let planes = lab.start(std::iter::once(PlaneSpec::new(HUB)).chain(members)).await?;
     let Some((hub_plane, members)) = planes.split_first() else { return Ok(kubectl) };
 
+    let operators = members.iter().map(async |plane| {
+        let (access, client) = connect(plane).await?;
+        installer::start(lab, &plane.name, &client, &access.endpoint).await
+    });
+    tokio::try_join!(form(lab, hub_plane, members), try_join_all(operators))?;
+    Ok(kubectl)
+}
+
+async fn form(lab: &Lab, hub_plane: &Plane, members: &[Plane]) -> Result<(), Problem> {
     progress("Installing the hub");
     let (access, hub) = connect(hub_plane).await?;
     muster_hub::install::install(&hub, None).await?;
@@ -98,7 +107,7 @@ async fn start(lab: &Lab, clusters: usize, nodes: Option<Requirements>) -> Resul
     let (ticket, _) = token::issue(&hub, &access.endpoint, YEAR).await?;
     let bootstrap = Access::new(&ticket.endpoint(), json!({"token": ticket.bearer_token})).await?;
     try_join_all(members.iter().map(|plane| enrol(lab, plane, &hub, &bootstrap))).await?;
-    Ok(kubectl)
+    Ok(())
 }
 
 async fn enrol(lab: &Lab, plane: &Plane, hub: &Client, bootstrap: &Access) -> Result<(), Problem> {
