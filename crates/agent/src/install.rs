@@ -112,6 +112,8 @@ fn objects() -> Vec<Value> {
 fn reporting_rules() -> Vec<Value> {
     vec![
         rule("", &["nodes", "namespaces"], READ),
+        // To explain a claim that gets no volume. The rest that the diagnoser reads comes with `admin`.
+        rule("storage.k8s.io", &["storageclasses"], &["get", "list"]),
         rule(muster_api::cluster::GROUP, &["clusterclaims"], READ),
         rule("about.k8s.io", &["clusterproperties"], READ),
         rule("config.openshift.io", &["clusterversions", "infrastructures"], &["get"]),

@@ -47,6 +47,7 @@ pub const SELF_ACCESS_REVIEW: &Resource = &Resource::cluster_scoped(
     "SelfSubjectAccessReview",
     "selfsubjectaccessreviews",
 );
+pub const EVENT: &Resource = &Resource::namespaced("", "v1", "Event", "events");
 pub const POD: &Resource = &Resource::namespaced("", "v1", "Pod", "pods");
 pub const ACCESS_REVIEW: &Resource =
     &Resource::cluster_scoped("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews");

@@ -12,6 +12,8 @@ mod role;
 mod source;
 mod view;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -43,6 +45,7 @@ enum Command {
     Detach(commands::detach::Args),
     Status(commands::status::Args),
     Get(commands::get::Args),
+    Why(commands::why::Args),
     Apply(commands::apply::Args),
     Rollout(commands::rollout::Args),
     Diff(commands::diff::Args),
@@ -66,6 +69,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<(), Problem> {
         Command::Detach(args) => commands::detach::run(args, global).await,
         Command::Status(args) => commands::status::run(args, global).await,
         Command::Get(args) => commands::get::run(args, global).await,
+        Command::Why(args) => commands::why::run(args, global).await,
         Command::Apply(args) => commands::apply::run(args, global).await,
         Command::Rollout(args) => commands::rollout::run(args, global).await,
         Command::Diff(args) => commands::diff::run(args, global).await,
@@ -89,10 +93,22 @@ fn main() -> ExitCode {
     // This fails only if a provider is installed already.
     let _ = provider.install_default();
 
-    match run(Cli::parse()) {
+    match run(Cli::parse_from(arguments())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(problem) => problem.report(),
     }
+}
+
+/// Linked or copied as `kubectl-why`, the binary is that one command, which makes it a kubectl plugin.
+fn arguments() -> Vec<OsString> {
+    let mut arguments: Vec<_> = std::env::args_os().collect();
+    if arguments
+        .first()
+        .is_some_and(|program| Path::new(program).file_stem().is_some_and(|name| name == "kubectl-why"))
+    {
+        arguments.splice(..1, ["kubectl".into(), "why".into()]);
+    }
+    arguments
 }
 
 fn run(Cli { command, global }: Cli) -> Result<(), Problem> {

@@ -9,6 +9,7 @@ pub mod apply;
 mod backoff;
 mod cache;
 mod client;
+pub mod collect;
 mod discovery;
 mod error;
 pub mod health;

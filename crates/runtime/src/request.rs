@@ -32,8 +32,13 @@ impl Scope {
 
     /// One object. RBAC rules that name objects allow a list only in this form.
     pub fn one(resource: &Resource, key: &Key) -> Self {
-        let name = key.name.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
-        Self { fields: format!("metadata.name={name}"), ..Self::all(resource).within(&key.namespace) }
+        Self::all(resource).within(&key.namespace).with_field("metadata.name", &key.name)
+    }
+
+    pub fn with_field(mut self, field: &str, value: &str) -> Self {
+        let value = value.replace('\\', "\\\\").replace(',', "\\,").replace('=', "\\=");
+        self.fields += &format!("{}{field}={value}", if self.fields.is_empty() { "" } else { "," });
+        self
     }
 
     /// An empty namespace means all of them.
@@ -43,10 +48,6 @@ impl Scope {
 
     pub fn labelled(self, selector: impl Into<String>) -> Self {
         Self { labels: selector.into(), ..self }
-    }
-
-    pub fn with_field(self, selector: &str) -> Self {
-        Self { fields: selector.into(), ..self }
     }
 
     /// Asks the server to leave out everything but metadata.

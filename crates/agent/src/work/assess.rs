@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use muster_api::Truth;
+use muster_api::names::work::HEALTHY;
 use muster_diagnose::health::{Cause, Readiness, readiness};
 use muster_fleet::apply::{Live, comes_last};
 use muster_fleet::work::feedback::Feedback;
@@ -11,6 +13,7 @@ use muster_fleet::work::status::{Drift, Health};
 use muster_runtime::apply::{Field, Place};
 
 use super::Works;
+use super::inquiry::Opinion;
 use super::item::Item;
 use super::object::Round;
 
@@ -22,7 +25,7 @@ impl Works<'_> {
     pub(super) async fn assess(
         &self,
         round: &Round<'_>,
-        Place { resource, key }: &Place,
+        place @ Place { resource, key }: &Place,
         live: Option<&Arc<Live>>,
         item: &mut Item,
     ) {
@@ -81,7 +84,27 @@ impl Works<'_> {
         }
 
         let by_installer = super::operator::readiness(resource, &object);
-        match (by_installer.unwrap_or_else(|| readiness(&resource.group, &resource.kind, &object)), error) {
+        let readiness = by_installer.unwrap_or_else(|| readiness(&resource.group, &resource.kind, &object));
+        let opinion =
+            self.inquiry.consult(&round.work.metadata.name, place, &object, readiness == Readiness::Ready);
+        item.suspect = (opinion != Opinion::Closed).then(|| place.clone());
+        let was_failing = || {
+            let health =
+                round.previous.get(&item.outcome.meta).and_then(|entry| entry.conditions.get(HEALTHY));
+            health.is_some_and(|it| {
+                it.status == Truth::False && it.observed_generation == Some(round.work.metadata.generation)
+            })
+        };
+        match opinion {
+            Opinion::Found(reason, message) => {
+                return item.outcome.health = Some(Health::Failed(reason, message));
+            }
+            // What the status says stands until the diagnoser has had its say, as after a restart.
+            Opinion::Pending if was_failing() => return,
+            _ => {}
+        }
+
+        match (readiness, error) {
             (Readiness::Failed(cause, what), _) => item.unhealthy(Some(cause), &what),
             (_, Some(error)) => item.unhealthy(Some(MISCONFIGURED), &error),
             (Readiness::Settling(what), _) => item.unhealthy(None, &what),

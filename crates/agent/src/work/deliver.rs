@@ -91,6 +91,8 @@ impl Works<'_> {
         }
 
         self.arrivals.wait_for(name, memory.failures.values().filter_map(Failure::lack).cloned().collect());
+        self.inquiry
+            .keep_only(name, &items.iter().filter_map(|item| item.suspect.as_ref()).collect::<Vec<_>>());
         let recheck = items.iter().filter_map(|item| item.recheck).chain(memory.end(other_trouble)).min();
         let only_kinds_lacking =
             !memory.failures.is_empty() && memory.failures.values().all(|f| f.lack() == Some(&Lack::Kind));

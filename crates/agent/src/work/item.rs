@@ -10,7 +10,7 @@ use muster_fleet::apply::Desired;
 use muster_fleet::work::features::is_sealed;
 use muster_fleet::work::status::{Health, Outcome, describe};
 use muster_runtime::Result;
-use muster_runtime::apply::{Failure, Lack, Target};
+use muster_runtime::apply::{Failure, Lack, Place, Target};
 use muster_runtime::seal::{PrivateKey, open_secret};
 
 use super::{Memory, Works};
@@ -24,6 +24,8 @@ pub struct Item {
     /// Of the object, if it belongs in the inventory.
     pub uid: Option<String>,
     pub recheck: Option<Instant>,
+    /// Its object, if the diagnoser is to keep looking at that.
+    pub suspect: Option<Place>,
 }
 
 impl Item {

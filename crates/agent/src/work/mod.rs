@@ -4,6 +4,7 @@
 mod assess;
 mod deliver;
 mod evict;
+mod inquiry;
 mod item;
 mod memory;
 mod object;
@@ -32,6 +33,7 @@ use serde_json::json;
 use tokio::sync::{Notify, OnceCell};
 use tokio_util::sync::CancellationToken;
 
+use self::inquiry::Inquiry;
 use self::memory::Memory;
 use self::sharing::Claims;
 use crate::session::Link;
@@ -53,6 +55,7 @@ struct Works<'a> {
     schemas: Schemas,
     tracker: Tracker,
     arrivals: Arrivals,
+    inquiry: Inquiry,
     /// Read when the first sealed value needs it.
     key: OnceCell<PrivateKey>,
     claims: RefCell<Claims>,
@@ -74,6 +77,7 @@ pub async fn run(link: Link<'_>, eviction_grace: Duration, stop: &CancellationTo
             link.health.ready("works");
             tokio::select! {
                 () = this.queue.run(WORKERS, stop, |name| Box::pin(this.reconcile(name))) => {}
+                () = apart(this.inquiry.run(stop)) => {}
                 () = apart(this.keep_evicting(link.notices, eviction_grace)) => {}
             }
         }
@@ -150,6 +154,7 @@ impl<'a> Works<'a> {
         });
         let (engine, schemas) = (Engine::new(cluster), Schemas::new(cluster));
         let (tracker, arrivals) = (Tracker::new(cluster, waker()), Arrivals::new(cluster, waker()));
+        let inquiry = Inquiry::new(cluster, waker());
         let (namespace, (key, claims, memories)) = (&settings.cluster_name, Default::default());
         Self {
             cluster,
@@ -162,6 +167,7 @@ impl<'a> Works<'a> {
             schemas,
             tracker,
             arrivals,
+            inquiry,
             key,
             claims,
             waiting,
@@ -227,6 +233,7 @@ impl<'a> Works<'a> {
         self.waiting.lock().remove(name);
         self.claim(name, None);
         self.arrivals.wait_for(name, Vec::new());
+        self.inquiry.keep_only(name, &[]);
     }
 
     /// `None` if the cluster no longer has the kind, and so none of its objects.

@@ -3,12 +3,14 @@
 //!
 //!     cargo build --release -p muster-cli --bins --examples && target/release/examples/benchmark [agent] [hub]
 //!     target/release/examples/benchmark running CLUSTER PID
+//!     target/release/examples/benchmark why
 
 mod agent;
 mod hub;
 mod process;
 mod running;
 mod stage;
+mod why;
 mod works;
 
 use stage::{Result, Stage};
@@ -26,9 +28,13 @@ async fn main() -> Result {
         println!("{HEADING}");
         return running::measure(cluster, pid.parse()?).await;
     }
+    if chosen == ["why"] {
+        println!("{HEADING}");
+        return why::measure();
+    }
     if let Some(unknown) = chosen.iter().find(|name| !["agent", "hub"].contains(&name.as_str())) {
         return Err(format!(
-            "there is no part {unknown:?}; name agent, hub, nothing for both, or running CLUSTER PID"
+            "there is no part {unknown:?}; name agent, hub, nothing for both, why, or running CLUSTER PID"
         )
         .into());
     }

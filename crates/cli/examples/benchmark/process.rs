@@ -4,9 +4,18 @@ use crate::stage::Result;
 
 /// Anonymous resident memory in MiB, which leaves out the mapped binary.
 pub fn memory(pid: u32) -> Result<f64> {
+    mebibytes(pid, "RssAnon:")
+}
+
+/// The most that has been resident so far, in MiB, with the mapped binary.
+pub fn peak_memory(pid: u32) -> Result<f64> {
+    mebibytes(pid, "VmHWM:")
+}
+
+fn mebibytes(pid: u32, field: &str) -> Result<f64> {
     let status = read(pid, "status")?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("RssAnon:")?.split_whitespace().next());
-    Ok(kib.ok_or("this kernel does not report RssAnon")?.parse::<f64>()? / 1024.0)
+    let kib = status.lines().find_map(|line| line.strip_prefix(field)?.split_whitespace().next());
+    Ok(kib.ok_or(format!("this kernel does not report {field}"))?.parse::<f64>()? / 1024.0)
 }
 
 /// User and system time of all threads, in seconds.

@@ -19,3 +19,4 @@ pub mod operator;
 pub mod rollout;
 pub mod status;
 pub mod token;
+pub mod why;

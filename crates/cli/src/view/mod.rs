@@ -3,6 +3,7 @@
 //! These types decode only what is shown, never a manifest, so that a whole fleet fits in memory.
 
 pub mod cluster;
+pub mod findings;
 pub mod kind;
 pub mod lookup;
 pub mod object;

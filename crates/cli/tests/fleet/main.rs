@@ -21,3 +21,4 @@ mod sets;
 #[allow(dead_code, reason = "the other test targets use the rest")]
 mod shop;
 mod support;
+mod why;

@@ -1,5 +1,11 @@
 //! The cause behind an API server's refusal to store an object.
 
+use crate::Cause::*;
+use crate::Snapshot;
+use crate::clue::{Origin, Scene};
+use crate::graph::Graph;
+use crate::rules::{self, Reading};
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Cause {
     /// In CamelCase, as a condition's reason.
@@ -12,51 +18,33 @@ impl Cause {
     pub const INVALID: Self = Self { code: "ManifestInvalid", remedy: "Correct the manifest" };
 }
 
-/// Every phrase of an entry must be in the message.
-const KNOWN: [(&[&str], &str, &str); 10] = [
-    (
-        &["failed calling webhook"],
-        "WebhookUnavailable",
-        "Bring that webhook's service back, or remove its configuration",
-    ),
-    (&["exceeded quota"], "QuotaExceeded", "Raise the quota, or ask for less"),
-    (&["failed quota"], "QuotaExceeded", "Set the requests and limits that the quota counts"),
-    (
-        &["violates PodSecurity"],
-        "PodSecurityDenied",
-        "Tighten the pod's securityContext, or relax the namespace's level",
-    ),
-    (
-        &["security context constraint"],
-        "PodSecurityDenied",
-        "Tighten the pod's securityContext, or grant its account an SCC",
-    ),
-    (&["serviceaccount \"", "not found"], "ServiceAccountMissing", "Deliver that ServiceAccount too"),
-    (
-        &["because it is being terminated"],
-        "NamespaceMissing",
-        "It is applied once the namespace has gone and been made again",
-    ),
-    (
-        &["Apply failed with"],
-        "OwnershipConflict",
-        "Drop those fields from the manifest, ignore them, or set force",
-    ),
-    (&["not currently held"], "RbacForbidden", "Grant those rights first"),
-    (
-        &["unable to handle the request"],
-        "ApiServiceUnavailable",
-        "Bring back the server behind that APIService",
-    ),
+/// The causes that can stand behind a refusal, each with the next step for whoever delivers the object.
+const REMEDIES: [(crate::Cause, &str); 11] = [
+    (WebhookUnavailable, "Bring that webhook's service back, or remove its configuration"),
+    (CertificateUntrusted, "Give the webhook's configuration the CA of its certificate"),
+    (CredentialsExpired, "Renew the webhook's certificate"),
+    (QuotaExceeded, "Raise the quota, or set requests and limits that are within it"),
+    (PodSecurityDenied, "Tighten the pod's securityContext, or relax what the namespace enforces"),
+    (ServiceAccountMissing, "Deliver that ServiceAccount too"),
+    (NamespaceMissing, "It is applied once the namespace has gone and been made again"),
+    (OwnershipConflict, "Drop those fields from the manifest, ignore them, or set force"),
+    (RbacForbidden, "Grant those rights first"),
+    (ApiServiceUnavailable, "Bring back the server behind that APIService"),
+    (PortInUse, "Choose another nodePort, or leave it out"),
 ];
 const SERVER_TROUBLE: [&str; 4] =
     ["etcdserver:", "Timeout:", "context deadline exceeded", "answered with HTTP status 5"];
 
 /// `None` if the server itself was in trouble, which says nothing about the object.
 pub fn refusal(message: &str) -> Option<Cause> {
-    let known = KNOWN.iter().find(|(phrases, ..)| phrases.iter().all(|phrase| message.contains(phrase)));
+    let (snapshot, source) = (Snapshot::default(), String::new());
+    let graph = Graph::new(&snapshot);
+    let known = match rules::read(&Scene::of(&graph, None).clue(Origin::Status, source, "", message, 0)) {
+        Reading::Verdict(verdict) => REMEDIES.iter().find(|(cause, _)| *cause == verdict.cause),
+        _ => None,
+    };
     let invalid = || SERVER_TROUBLE.iter().all(|phrase| !message.contains(phrase)).then_some(Cause::INVALID);
-    known.map(|&(_, code, remedy)| Cause { code, remedy }).or_else(invalid)
+    known.map(|(cause, remedy)| Cause { code: cause.reason(), remedy }).or_else(invalid)
 }
 
 #[test]

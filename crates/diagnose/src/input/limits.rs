@@ -55,6 +55,11 @@ impl Budget {
         spend(&mut self.values, 1, VALUES).ok_or(Problem::TooManyValues)
     }
 
+    /// The values read so far are no longer held.
+    pub fn release_values(&mut self) {
+        self.values = 0;
+    }
+
     pub fn spend_on_alias(&mut self, bytes: u64) -> Result<(), Problem> {
         spend(&mut self.alias_bytes, bytes, ALIAS_BYTES).ok_or(Problem::AliasesTooLarge)
     }

@@ -10,6 +10,7 @@ mod files;
 mod json;
 pub mod limits;
 mod objects;
+mod saved;
 mod scalar;
 mod text;
 mod tree;
@@ -23,6 +24,7 @@ use std::sync::Arc;
 use error::printable;
 pub use error::{Error, Problem};
 use limits::Budget;
+pub(crate) use saved::each_saved;
 use serde_json::Value;
 
 /// One Kubernetes object. It has an `apiVersion`, a `kind` and a `metadata.name`, and is not a list.

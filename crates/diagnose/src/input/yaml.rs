@@ -23,7 +23,7 @@ const TEMPLATE: &str = "if this is a template, render it first; otherwise put th
 /// The documents of a stream. An empty one is null.
 pub fn parse(text: &str, budget: &mut Budget) -> Result<Vec<Tree>, Fault> {
     let parser = Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false });
-    let mut builder = Builder { text, parser, budget, anchors: HashMap::new() };
+    let mut builder = Builder { text, parser, budget, anchors: HashMap::new(), sink: None };
     let mut trees = Vec::new();
     loop {
         match builder.next()? {
@@ -35,11 +35,32 @@ pub fn parse(text: &str, budget: &mut Budget) -> Result<Vec<Tree>, Fault> {
     }
 }
 
+/// Takes an item of a list, with the list's kind if that came first.
+pub type Sink<'a> = &'a mut dyn FnMut(Value, &str);
+
+/// Reads what a cluster has written. The `items` of each document go to `sink` one at a time, so that no
+/// list is ever held whole, and `managedFields` are passed over. Returns the rest of the documents.
+pub fn stream(text: &str, sink: Sink) -> Result<Vec<Value>, Fault> {
+    let parser = Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false });
+    let mut builder =
+        Builder { text, parser, budget: &mut Budget::default(), anchors: HashMap::new(), sink: Some(sink) };
+    let mut rest = Vec::new();
+    loop {
+        match builder.next()? {
+            (Event::StreamEnd, _) => return Ok(rest),
+            (Event::DocumentEnd, _) => builder.anchors.clear(),
+            (event, at) if event.is_node() => rest.push(builder.node(event, at, 0)?.value),
+            _ => {}
+        }
+    }
+}
+
 struct Builder<'a> {
     text: &'a str,
     parser: Parser<'a, StrInput<'a>>,
     budget: &'a mut Budget,
     anchors: HashMap<usize, (Tree, Size)>,
+    sink: Option<Sink<'a>>,
 }
 
 impl<'a> Builder<'a> {
@@ -101,6 +122,33 @@ impl<'a> Builder<'a> {
         }
     }
 
+    /// Skips to the end of the list that has just started.
+    fn pass_over(&mut self) -> Result<(), Fault> {
+        let mut open = 1;
+        while open > 0 {
+            match self.next()?.0 {
+                Event::SequenceStart(..) | Event::MappingStart(..) => open += 1,
+                Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd => open -= 1,
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn hand_over(&mut self, list_kind: &str) -> Result<(), Fault> {
+        loop {
+            let (event, at) = self.next()?;
+            if event == Event::SequenceEnd {
+                return Ok(());
+            }
+            let item = self.node(event, at, 2)?.value;
+            self.budget.release_values();
+            if let Some(sink) = &mut self.sink {
+                sink(item, list_kind);
+            }
+        }
+    }
+
     fn mapping(&mut self, start: Marker, depth: usize) -> Result<Tree, Fault> {
         check_depth(depth).map_err(|problem| problem.at(start.line()))?;
         let mut mapping = Mapping::default();
@@ -120,6 +168,17 @@ impl<'a> Builder<'a> {
                 return Err(Problem::duplicate(&key).at(at.line()));
             }
             let (event, value_at) = self.next()?;
+            if self.sink.is_some() && matches!(event, Event::SequenceStart(..)) && event.anchor_id().is_none()
+            {
+                if key == "managedFields" {
+                    self.pass_over()?;
+                    continue;
+                } else if key == "items" && depth == 0 {
+                    self.hand_over(mapping.fields.get("kind").and_then(Value::as_str).unwrap_or_default())?;
+                    mapping.insert(key, Tree::list(value_at.line(), Vec::new()));
+                    continue;
+                }
+            }
             let value = self.node(event, value_at, depth + 1)?;
             if merges {
                 merge(&mut mapping, &mut inherited, value.value).map_err(|why| invalid(at, why))?;

@@ -53,7 +53,7 @@ impl Admission {
             settings: signalling(client, Scope::one(CONFIG_MAP, &Settings::key()), &changed),
             terminating: Cache::new(
                 client,
-                Scope::all(NAMESPACE).with_field("status.phase=Terminating").metadata_only(),
+                Scope::all(NAMESPACE).with_field("status.phase", "Terminating").metadata_only(),
             ),
             authorities: Authorities::new(client, options, &changed),
             changed,

@@ -26,7 +26,7 @@ use crate::client::DeleteAnswer;
 use crate::{Client, Discovery, Error, Reply, Request, Result};
 
 /// Where one object is.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Place {
     pub resource: Arc<Resource>,
     pub key: Key,

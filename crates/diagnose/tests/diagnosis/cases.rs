@@ -1,0 +1,50 @@
+//! The cases in `cases/`, written for this project and model-labelled.
+//!
+//! Each is one file. Its first line gives the cause and then what the answer must mention, with ` | `
+//! between them. The rest is the input: a `.txt` is pasted text, and a `.dump` is YAML and marked logs.
+
+use std::fs;
+use std::path::Path;
+
+use muster_diagnose::Cause;
+
+use crate::scoring::{Truth, explain_text};
+
+pub fn all() -> Vec<(String, Truth, String)> {
+    let entries = fs::read_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/diagnosis/cases")).unwrap();
+    let case = |entry: fs::DirEntry| {
+        let text = fs::read_to_string(entry.path()).unwrap();
+        let (first, input) = text.split_once('\n').unwrap();
+        let mut words = first.split(" | ").map(str::to_owned);
+        (
+            entry.file_name().into_string().unwrap(),
+            Truth { cause: words.next().unwrap(), must_mention: words.collect() },
+            input.to_owned(),
+        )
+    };
+    let mut cases: Vec<_> = entries.map(|entry| case(entry.unwrap())).collect();
+    cases.sort_by(|a, b| a.0.cmp(&b.0));
+    cases
+}
+
+#[test]
+fn each_case_is_explained() {
+    let faults = |(name, truth, input): (String, Truth, String)| match name.ends_with(".txt") {
+        true => truth.faults_in_forms(&name, &input),
+        false => {
+            truth.fault(&explain_text(&input)).map(|fault| format!("{name}: {fault}")).into_iter().collect()
+        }
+    };
+    let faults: Vec<_> = all().into_iter().flat_map(faults).collect();
+    assert!(faults.is_empty(), "{} faults:\n{}", faults.len(), faults.join("\n"));
+}
+
+#[test]
+fn each_cause_has_a_case() {
+    let cases = all();
+    let untested: Vec<_> = Cause::ALL
+        .iter()
+        .filter(|cause| cases.iter().all(|(_, truth, _)| truth.cause != cause.code()))
+        .collect();
+    assert!(untested.is_empty(), "{untested:?}");
+}
