@@ -52,7 +52,7 @@ model! {
         #[schemars(length(max = 1000), transform = reference(true))]
         required r#ref: String,
         /// How often to look for a new image under the tag. Without it, never.
-        #[schemars(range(min = 1), transform = |schema: &mut Schema| drop(schema.remove("format")))]
+        #[schemars(range(min = 1), transform = without_format)]
         optional poll_interval_minutes: Option<i64>,
     }
 
@@ -129,4 +129,8 @@ fn reference(tag_allowed: bool) -> impl FnMut(&mut Schema) {
         (of_digest(format!("{ENDING}.matches(':[0-9A-Fa-f]*$')")), "a digest is hexadecimal"),
     ]);
     move |schema| rules.iter().for_each(|(rule, message)| also(rule.as_str(), message)(schema))
+}
+
+fn without_format(schema: &mut Schema) {
+    schema.remove("format");
 }
