@@ -8,7 +8,7 @@ use crate::finding::namespace_flag;
 use crate::graph::Graph;
 use crate::snapshot::{Fields, Object};
 use crate::symptom::pod::ailing;
-use crate::text::{Pattern, clip, has_any};
+use crate::text::{Pattern, clip};
 use crate::verdict::Verdict;
 use crate::{Cause, Subject};
 
@@ -40,6 +40,7 @@ pub struct Clue<'g, 'a> {
     pub source: String,
     /// On one line, with credentials masked.
     pub text: String,
+    pub reason: String,
     /// The text and then its reason, in lower case.
     pub lower: String,
     /// How often it was said, or 0 if that is not known.
@@ -132,18 +133,32 @@ impl<'g, 'a> Scene<'g, 'a> {
     ) -> Clue<'g, 'a> {
         let text = self.graph.clean(if message.trim().is_empty() { reason } else { message });
         let lower = format!("{text} [{reason}]").to_ascii_lowercase();
-        Clue { scene: self, origin, source, text, lower, count, hit: Cell::new(0) }
+        Clue { scene: self, origin, source, text, reason: reason.into(), lower, count, hit: Cell::new(0) }
     }
 }
 
 impl Clue<'_, '_> {
     /// The gate of a rule: one of these lower-case phrases must be there.
     pub fn any(&self, phrases: &[&str]) -> Option<()> {
-        phrases.iter().find_map(|phrase| self.lower.find(phrase)).map(|at| self.hit.set(at))
+        self.place_of(phrases).map(|at| self.hit.set(at))
     }
 
     pub fn has(&self, phrases: &[&str]) -> bool {
-        has_any(&self.lower, phrases)
+        self.place_of(phrases).is_some()
+    }
+
+    /// A phrase counts where a word starts, in CamelCase too: `ModuleNotFound` does not say `ENOTFOUND`.
+    fn place_of(&self, phrases: &[&str]) -> Option<usize> {
+        let written = |at: usize| match at.checked_sub(self.text.len() + " [".len()) {
+            Some(at) => self.reason.as_bytes().get(at),
+            None => self.text.as_bytes().get(at),
+        };
+        let starts_word = |at: &usize| match (at.checked_sub(1).and_then(written), written(*at)) {
+            (Some(before), Some(first)) => !before.is_ascii_alphabetic() || !first.is_ascii_lowercase(),
+            _ => true,
+        };
+        let places = |phrase: &&str| self.lower.match_indices(*phrase).map(|(at, _)| at).find(starts_word);
+        phrases.iter().find_map(places)
     }
 
     pub fn lacks(&self, phrases: &[&str]) -> Option<()> {

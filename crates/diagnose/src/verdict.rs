@@ -89,6 +89,15 @@ impl Verdict {
         self
     }
 
+    /// Takes in another verdict of the same cause. Of two that weigh the same, the one that names more speaks.
+    pub fn merge(&mut self, mut other: Self) {
+        let equal = (other.depth, other.confidence) == (self.depth, self.confidence);
+        if equal && other.fault == self.fault && other.what.len() > self.what.len() {
+            std::mem::swap(self, &mut other);
+        }
+        self.evidence.extend(other.evidence);
+    }
+
     pub fn when(self, holds: bool, change: impl FnOnce(Self) -> Self) -> Self {
         if holds { change(self) } else { self }
     }

@@ -9,12 +9,13 @@ mod layout;
 mod sources;
 
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::mpsc::sync_channel;
 
 use self::sources::Member;
 use crate::Snapshot;
+use crate::snapshot::{Fields, Object};
 
 const MIB: u64 = 1 << 20;
 /// One file of objects, or one stream of `cluster-info dump`.
@@ -60,11 +61,7 @@ pub enum Error {
 pub fn read(paths: &[PathBuf], mut stdin: impl Read) -> Result<Snapshot, Error> {
     let mut snapshot = Snapshot::default();
     for path in paths {
-        let name = if path.as_os_str() == "-" {
-            "<stdin>".into()
-        } else {
-            crate::text::sentence(&path.to_string_lossy())
-        };
+        let name = name_of(path);
         let read = read_one(|found| sources::each(path, &name, &mut stdin, found))?;
         if read.is_empty() {
             let damage =
@@ -73,24 +70,28 @@ pub fn read(paths: &[PathBuf], mut stdin: impl Read) -> Result<Snapshot, Error> 
         }
         snapshot.absorb(read);
     }
-    let mut objects = snapshot.objects.values();
-    if snapshot.events.is_empty()
-        && snapshot.logs.is_empty()
-        && objects.all(|it| {
-            it.body["status"].as_object().is_none_or(|status| status.is_empty())
-                && it.body["metadata"].get("uid").is_none()
-                && !it.is_deleting()
-        })
-    {
-        return Err(Error::NoStatus(
-            paths
-                .iter()
-                .map(|path| crate::text::sentence(&path.to_string_lossy()))
-                .collect::<Vec<_>>()
-                .join(", "),
-        ));
+    if is_only_manifests(&snapshot) {
+        let names: Vec<_> = paths.iter().map(|path| name_of(path)).collect();
+        return Err(Error::NoStatus(names.join(", ")));
     }
     Ok(snapshot)
+}
+
+fn name_of(path: &Path) -> String {
+    if path == "-" { "<stdin>".into() } else { crate::text::sentence(&path.to_string_lossy()) }
+}
+
+/// What was never on a cluster would pass for healthy.
+fn is_only_manifests(snapshot: &Snapshot) -> bool {
+    let is_manifest = |object: &Object| object.has("spec") || !object.partial;
+    let has_lived = |object: &Object| {
+        object.entries("status").next().is_some() || object.has("metadata.uid") || object.is_deleting()
+    };
+    let objects = || snapshot.objects.values();
+    snapshot.events.is_empty()
+        && snapshot.logs.is_empty()
+        && objects().any(is_manifest)
+        && !objects().any(has_lived)
 }
 
 /// One thread finds and unpacks the files while others parse them.

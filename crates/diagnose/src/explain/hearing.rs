@@ -56,10 +56,12 @@ pub fn hear(scene: Scene, said: &Log, noise: &mut Vec<Noise>) -> Vec<Heard> {
             };
             let same =
                 |held: &Heard| held.verdict.cause == verdict.cause && held.verdict.fault == verdict.fault;
-            Some(heard.iter().position(same).unwrap_or_else(|| {
-                heard.push(Heard { verdict, count: 0, from_end, recovered: worked });
-                heard.len() - 1
-            }))
+            let place = heard.iter().position(same);
+            match place {
+                Some(place) => heard[place].verdict.merge(verdict),
+                None => heard.push(Heard { verdict, count: 0, from_end, recovered: worked }),
+            }
+            place.or(Some(heard.len() - 1))
         });
         match place {
             Some(place) => heard[place].count += 1,

@@ -13,11 +13,13 @@ use std::collections::BTreeSet;
 use self::walk::{Trace, Walk};
 use crate::cause::Depth;
 use crate::graph::Graph;
+use crate::snapshot::kinds::WORKLOADS;
 use crate::snapshot::{Fields, Object};
 use crate::{Report, Snapshot, Subject, Want};
 
 /// Gaps are listed up to this many, since a dump without logs lacks one for every pod.
 const GAPS: usize = 12;
+const DAY: i64 = 86_400;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Focus {
@@ -94,5 +96,13 @@ fn in_focus<'a>(graph: &Graph<'a>, focus: &Focus) -> Vec<&'a Object> {
     };
     // A Service without pods harms nobody until something calls it.
     let matters = |object: &&Object| !object.is("Service") || object.partial && !object.has("spec.clusterIP");
-    graph.snapshot.objects.values().filter(wanted).filter(matters).collect()
+    // Nothing waits for a lone pod that failed days ago, and nothing clears it away.
+    let is_history = |pod: &&Object| {
+        let ended = pod.container_statuses().filter_map(|it| it.time("state.terminated.finishedAt")).max();
+        *focus == Focus::Everything
+            && pod.text("status.phase") == "Failed"
+            && pod.owner().is_none_or(|(kind, _)| !WORKLOADS.contains(&kind))
+            && graph.age(ended) > Some(DAY)
+    };
+    graph.snapshot.objects.values().filter(wanted).filter(matters).filter(|it| !is_history(it)).collect()
 }

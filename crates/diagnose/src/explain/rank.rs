@@ -102,6 +102,7 @@ fn finding(graph: &Graph, fault: String, group: &[Trace]) -> Finding {
         0 if affected.len() > 1 => format!(" So it is with {}.", some_of(others, 2)),
         0 => String::new(),
         1 if subject.kind == "ManagedCluster" => String::new(),
+        1 if subject.cluster.is_empty() => String::new(),
         1 => format!(" It is on cluster {}.", subject.cluster),
         count => format!(" So it is on {count} clusters: {}.", some_of(&clusters, 3)),
     };

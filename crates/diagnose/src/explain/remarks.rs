@@ -160,11 +160,29 @@ fn suspect<'a>(unwell: &[&'a Object], verdict: &Verdict) -> Option<&'a Object> {
     }
 }
 
+/// Mangled fields can lose a message to the wrong key. Unless the objects show that all is well, their lines
+/// are read once more as plain messages.
+fn by_wording_alone(graph: &Graph, unwell: bool) -> Vec<Trace> {
+    let stated =
+        || graph.snapshot.objects.values().any(|it| it.has("status.conditions") || it.has("status.phase"));
+    if !unwell && stated() {
+        return Vec::new();
+    }
+    let heard = hear(Scene::of(graph, None), &graph.snapshot.fields, &mut Vec::new()).into_iter();
+    heard
+        .filter(|it| it.verdict.depth >= Depth::Link)
+        .map(|it| Trace::new(it.verdict.likely(), None))
+        .collect()
+}
+
 /// A paste tells one story, so what is only a symptom there gives way to its cause.
 pub fn fold(graph: &Graph, of_objects: Vec<Trace>, loose: Vec<Trace>) -> Vec<Trace> {
     let mut traces: Vec<_> = of_objects.into_iter().chain(loose).collect();
     if !graph.is_paste() {
         return traces;
+    }
+    if traces.iter().all(|trace| trace.verdict.cause == Cause::Unexplained) {
+        traces.extend(by_wording_alone(graph, !traces.is_empty()));
     }
     traces.sort_by_key(|trace| std::cmp::Reverse(super::rank::order(trace)));
     let Some(top) = traces.first().map(|top| (top.verdict.cause, top.rank, top.chain.clone())) else {

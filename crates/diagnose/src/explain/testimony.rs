@@ -21,13 +21,14 @@ pub struct Testimony<'n> {
     pub verdicts: Vec<Verdict>,
     /// The source and text of the first message that no rule knew.
     unread: Option<(String, String)>,
+    noisy: bool,
     noise: &'n mut Vec<Noise>,
 }
 
 impl<'n> Testimony<'n> {
     pub fn of<'a>(graph: &Graph<'a>, object: &'a Object, noise: &'n mut Vec<Noise>) -> Self {
         let scene = Scene::of(graph, Some(object));
-        let mut this = Self { verdicts: Vec::new(), unread: None, noise };
+        let mut this = Self { verdicts: Vec::new(), unread: None, noisy: false, noise };
         if this.relayed(scene, object) {
             return this;
         }
@@ -76,17 +77,32 @@ impl<'n> Testimony<'n> {
         }
     }
 
+    /// Whether all that it has said is harmless.
+    pub fn is_noise(&self) -> bool {
+        self.noisy && self.verdicts.is_empty() && self.unread.is_none()
+    }
+
+    fn set_aside(&mut self, noise: Noise) {
+        self.noisy = true;
+        self.noise.push(noise);
+    }
+
     fn put(&mut self, clue: &Clue, named: Option<Subject>) {
         match rules::read(clue) {
             Reading::Verdict(verdict)
                 if verdict.cause == Cause::WriteConflict && (1..5).contains(&clue.count) =>
             {
-                self.noise.push(as_noise(&verdict, RETRIED));
+                self.set_aside(as_noise(&verdict, RETRIED));
             }
-            Reading::Verdict(verdict) => {
+            Reading::Verdict(mut verdict) => {
+                // People search for the reason, and the message does not repeat it.
+                let telling = clue.reason.len() > "Unhealthy".len() && !clue.reason.contains(' ');
+                if telling && !verdict.quote.is_empty() && !verdict.quote.contains(&clue.reason) {
+                    verdict.quote = format!("{}: {}", clue.reason, verdict.quote);
+                }
                 self.verdicts.push(verdict.when(named.is_some(), |verdict| verdict.naming(named)))
             }
-            Reading::Noise(why) => self.noise.push(Noise { text: clue.excerpt(300), why: why.into() }),
+            Reading::Noise(why) => self.set_aside(Noise { text: clue.excerpt(300), why: why.into() }),
             Reading::Nothing if clue.text.contains(' ') => {
                 self.unread.get_or_insert_with(|| (clue.source.clone(), clue.excerpt(400)));
             }
@@ -171,13 +187,16 @@ impl<'n> Testimony<'n> {
                 seen.push(wording);
                 let source =
                     format!("event {} of {}", event.reason, object.id).trim_end_matches(" of ").to_owned();
+                // A table of events does not say how often, but a fight leaves many rows.
+                let rows = || all.iter().filter(|other| other.reason == event.reason).count() as i64;
+                let uncounted = event.count == 0 && event.message.contains("has been modified");
                 self.put(
                     &scene.within(&event.container).clue(
                         Origin::Status,
                         source,
                         &event.reason,
                         &event.message,
-                        event.count,
+                        if uncounted { rows() } else { event.count },
                     ),
                     None,
                 );

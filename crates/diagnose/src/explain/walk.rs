@@ -170,6 +170,9 @@ impl<'g, 'a> Walk<'g, 'a> {
         let mut own = Testimony::of(self.graph, object, &mut self.noise);
         own.verdicts.extend(self.hearsay.remove(&object.id).unwrap_or_default());
         own.sort();
+        if own.is_noise() && object.partial && !object.has("status") {
+            return below;
+        }
         let (unexplained, mut verdicts) = (own.unexplained(object, symptom), own.verdicts);
         if verdicts.first().is_some_and(|first| first.relayed) && below.is_empty() {
             return verdicts.into_iter().map(|verdict| Trace::new(verdict, Some(object))).collect();
@@ -210,12 +213,9 @@ impl<'g, 'a> Walk<'g, 'a> {
             };
         }
         let mut best = verdicts.remove(0);
-        let more = verdicts
-            .into_iter()
-            .filter(|other| other.cause == best.cause)
-            .flat_map(|other| other.evidence)
-            .collect::<Vec<_>>();
-        best.evidence.extend(more);
+        for other in verdicts.into_iter().filter(|other| other.cause == best.cause).collect::<Vec<_>>() {
+            best.merge(other);
+        }
         let repeats =
             below.iter().any(|trace| trace.verdict.cause == best.cause && trace.verdict.depth >= best.depth);
         let stands = match deepest {
@@ -279,15 +279,13 @@ impl<'g, 'a> Walk<'g, 'a> {
         let (graph, namespace) = (self.graph, from.map_or("", |object| &object.id.namespace));
         let targets: Vec<_> =
             match &verdict.lead {
-                Some(Lead::Address(host)) => graph.at_address(host, namespace).found().into_iter().collect(),
+                Some(Lead::Address(host)) => match graph.at_address(host, namespace).found() {
+                    Some(found) => vec![found],
+                    None => graph.pods_named_like(host.split('.').next().unwrap_or_default(), namespace),
+                },
                 Some(Lead::Object(id)) => match graph.get(&id.kind, &id.namespace, &id.name) {
                     Lookup::Found(found) => vec![found],
-                    // A paste has the pods, more often than it has their Service or catalog.
-                    _ if graph.is_paste() => {
-                        let stem = id.name.trim_end_matches("-service").trim_end_matches("-svc");
-                        graph.held("Pod", &id.namespace).filter(|pod| pod.family() == stem).collect()
-                    }
-                    _ => Vec::new(),
+                    _ => graph.pods_named_like(&id.name, &id.namespace),
                 },
                 Some(Lead::Any(kind)) if graph.snapshot.live || graph.is_paste() || *kind == "Node" => graph
                     .held(kind, namespace)
@@ -304,7 +302,9 @@ impl<'g, 'a> Walk<'g, 'a> {
                 trace.is_sure()
                     && (trace.verdict.depth >= Depth::Effect
                         || verdict.depth <= Depth::Symptom && trace.verdict.depth == Depth::Symptom)
-                    && (trace.verdict.cause != verdict.cause || trace.verdict.depth > verdict.depth)
+                    && (trace.verdict.cause != verdict.cause
+                        || trace.verdict.depth > verdict.depth
+                        || trace.verdict.depth == verdict.depth && target.is("PersistentVolumeClaim"))
             };
             let found: Vec<_> = self.explain(target).into_iter().filter(decisive).collect();
             if !found.is_empty() && from.is_some() {

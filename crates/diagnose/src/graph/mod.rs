@@ -3,7 +3,7 @@
 mod links;
 mod services;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
@@ -27,6 +27,7 @@ pub struct Graph<'a> {
     /// A value that is also an object's name is no secret, and masking it would hide that name.
     masks: BTreeSet<String>,
     wants: RefCell<BTreeSet<Want>>,
+    all_well: Cell<Option<bool>>,
 }
 
 #[derive(Clone, Copy)]
@@ -48,9 +49,9 @@ impl<'a> Lookup<'a> {
 
 impl<'a> Graph<'a> {
     pub fn new(snapshot: &'a Snapshot) -> Self {
-        let (owned, by_namespace, by_node, events, logs, wants) = Default::default();
+        let (owned, by_namespace, by_node, events, logs, wants, all_well) = Default::default();
         let masks = snapshot.secrets.clone();
-        let mut graph = Self { snapshot, owned, by_namespace, by_node, events, logs, masks, wants };
+        let mut graph = Self { snapshot, owned, by_namespace, by_node, events, logs, masks, wants, all_well };
         for object in snapshot.objects.values() {
             for owner in object.items("metadata.ownerReferences") {
                 graph.owned.entry((owner.text("kind"), owner.text("name"))).or_default().push(object);
@@ -195,6 +196,15 @@ impl<'a> Graph<'a> {
         })
         .filter(|log| container.is_empty() || log.container.is_empty() || log.container == container)
         .collect()
+    }
+
+    /// Asks `judge` once. While that runs the answer is no, since judging one object may ask again.
+    pub fn is_all_well(&self, judge: impl FnOnce() -> bool) -> bool {
+        if self.all_well.get().is_none() {
+            self.all_well.set(Some(false));
+            self.all_well.set(Some(judge()));
+        }
+        self.all_well.get() == Some(true)
     }
 
     pub fn is_paste(&self) -> bool {

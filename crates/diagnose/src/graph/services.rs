@@ -15,13 +15,18 @@ pub enum Backends {
 impl<'a> Graph<'a> {
     pub fn pods_behind(&self, service: &Object) -> Vec<&'a Object> {
         let (mut pods, _) = self.selected("Pod", &service.id.namespace, service.at("spec.selector"));
-        if pods.is_empty() && self.is_paste() {
-            // Rows of a table have no labels, so only the names can tell.
-            let stem = service.id.name.trim_end_matches("-service").trim_end_matches("-svc");
-            pods.extend(self.held("Pod", &service.id.namespace).filter(|pod| pod.family() == stem));
+        if pods.is_empty() {
+            pods = self.pods_named_like(&service.id.name, &service.id.namespace);
         }
         pods.retain(|pod| pod.text("status.phase") != "Succeeded");
         pods
+    }
+
+    /// A paste has pods more often than their Service, and rows have no labels, so only the names can tell.
+    pub fn pods_named_like(&self, service: &str, namespace: &str) -> Vec<&'a Object> {
+        let stem = service.trim_end_matches("-service").trim_end_matches("-svc");
+        let pods = self.is_paste().then(|| self.held("Pod", namespace)).into_iter().flatten();
+        pods.filter(|pod| !stem.is_empty() && pod.family() == stem).collect()
     }
 
     pub fn backends(&self, service: &Object) -> Backends {

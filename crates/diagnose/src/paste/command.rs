@@ -48,7 +48,9 @@ pub fn read(line: &str) -> Option<Asked> {
     let (kind, name) = match words[..] {
         ["logs" | "log", target, ref rest @ ..] => {
             asked.is_log = true;
-            asked.container.extend(rest.first().copied().filter(|_| asked.container.is_empty()));
+            let is_container =
+                |word: &&str| asked.container.is_empty() && re!(r"^[a-z0-9-]+$").is_match(word);
+            asked.container.extend(rest.first().copied().filter(is_container));
             target.split_once('/').unwrap_or(("pod", target))
         }
         ["logs" | "log"] => return Some(Asked { is_log: true, ..Asked::default() }),

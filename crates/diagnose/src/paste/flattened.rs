@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::fields;
 
 /// Shorter lines hold one thing.
-const SUSPECT_BYTES: usize = 120;
+const SUSPECT_BYTES: usize = 70;
 
 pub fn split(line: &str) -> Vec<String> {
     if line.len() < SUSPECT_BYTES || !is_flattened(line) {
@@ -40,7 +40,7 @@ fn is_flattened(line: &str) -> bool {
     let own = if crate::text::log::is_record(line) { 48 } else { 0 };
     let keys: BTreeSet<_> = fields::keys_in(body).map(|span| &body[span]).collect();
     starts(body).any(|at| at > own)
-        || keys.len() >= 4
+        || keys.len() >= if body.starts_with("Name:") { 3 } else { 4 }
         || body.matches("{\"level\"").count() > 1
         || re!(r#"\{\s+"\w+":|^(?:status|metadata|Status|Events):\s+[\w-]+:?\s"#).is_match(body)
         || body.starts_with("NAME") && body.contains(|c: char| c.is_ascii_lowercase())

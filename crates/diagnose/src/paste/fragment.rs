@@ -46,6 +46,7 @@ pub fn parse(block: &[Line]) -> Option<Vec<Value>> {
         ["metadata", "status", "conditions", "state", "lastState", "containers", "limits"]
             .iter()
             .any(|key| document.get(key).is_some_and(Value::is_null))
+            || document["conditions"].is_array() && document.has("type")
     };
     let described =
         |document: &Value| document.entries("").any(|(key, _)| key.starts_with(char::is_uppercase));

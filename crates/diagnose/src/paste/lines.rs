@@ -42,7 +42,7 @@ pub fn of(text: &str) -> Vec<Line> {
 
 fn unmarked(line: &str) -> String {
     let mut line = line.trim_end();
-    while let Some(quoted) = line.strip_prefix('>').filter(|rest| !rest.starts_with('-')) {
+    while let Some(quoted) = line.trim_start().strip_prefix('>').filter(|rest| !rest.starts_with('-')) {
         line = quoted.strip_prefix(' ').unwrap_or(quoted);
     }
     let mut line = line.to_owned();

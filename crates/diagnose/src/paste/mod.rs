@@ -42,6 +42,7 @@ pub fn read(name: &str, text: &str) -> Snapshot {
     reader.pieces.assemble(&mut snapshot, &reader.source);
     snapshot.listeners = sockets::listeners(&text);
     snapshot.logs = reader.passages;
+    snapshot.fields = Log { pasted: true, source: reader.source, lines: reader.fields, ..Log::default() };
     snapshot.now = None;
     snapshot.pasted = lines.iter().flat_map(|line| [line.text.as_str(), "\n"]).collect();
     snapshot
@@ -53,6 +54,7 @@ struct Reader {
     pieces: Pieces,
     passages: Vec<Log>,
     passage: Log,
+    fields: Vec<(usize, String)>,
     /// What the last command asked for, and whether any of its output has come.
     asked: command::Asked,
     answered: bool,
@@ -99,6 +101,8 @@ impl Reader {
             self.end_passage();
             self.asked =
                 Some(std::mem::take(&mut self.asked)).filter(|asked| !asked.is_log).unwrap_or_default();
+            let worded = |line: &&Line| log::is_alarming(&line.text) && !events::is_row(&line.text);
+            self.fields.extend(lines[..length].iter().filter(worded).map(|it| (it.number, it.text.clone())));
             let stray = self.pieces.add_block(&lines[..length], &self.asked.about);
             self.answered = true;
             stray.into_iter().for_each(|(number, text)| self.say(number, text));

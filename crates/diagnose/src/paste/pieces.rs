@@ -43,7 +43,9 @@ impl Pieces {
 
     /// `asked` is what the command above the block named. Returns the lines that belong to no object.
     pub fn add_block(&mut self, block: &[Line], asked: &Subject) -> Vec<(usize, String)> {
-        let described = Field::read(&block[0].text).is_some_and(|field| field.is_described());
+        let first = &block[0].text;
+        let described =
+            super::events::is_row(first) || Field::read(first).is_some_and(|field| field.is_described());
         let parsed = (!described).then(|| fragment::parse(block)).flatten();
         let outlines = parsed.map_or_else(
             || outline::read(block),

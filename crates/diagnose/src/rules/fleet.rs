@@ -18,7 +18,7 @@ use crate::verdict::{Lead, Verdict};
 
 pub const AREA: Area = Area {
     wording: &[hub_unreached, awaits_approval, silent],
-    state: &[pending_request, unjoined, unavailable, placement],
+    state: &[pending_request, unjoined, unavailable],
 };
 
 fn hub_unreached(clue: &Clue) -> Option<Verdict> {
@@ -239,37 +239,6 @@ fn unavailable(scene: &Scene, object: &Object) -> Option<Verdict> {
             .quoting(&message)
             .because(format!("condition {} of {}", heading(condition), object.id), message),
     )
-}
-
-fn placement(scene: &Scene, object: &Object) -> Option<Verdict> {
-    let failing = |kind: &&str| object.holds(kind) == Some(*kind == "PlacementMisconfigured");
-    let kind = ["PlacementMisconfigured", "ExpressionsEvaluated", "PlacementSatisfied", "PlacementVerified"]
-        .into_iter()
-        .find(failing)?;
-    let condition = object.condition(kind)?;
-    let message = scene.graph.clean(condition.text("message"));
-    let remedy = match (kind, condition.text("reason")) {
-        (_, "NoManagedClusterSetBindings" | "NoIntersection") => {
-            "Bind a cluster set to its namespace with a ManagedClusterSetBinding.".into()
-        }
-        ("PlacementVerified", _) => {
-            "Create that Placement in the same namespace, or correct placementRefs.".into()
-        }
-        _ => format!(
-            "`muster get placement {} --explain` says why each cluster is left out.",
-            object.id.arguments()
-        ),
-    };
-    let invalid = matches!(kind, "PlacementMisconfigured" | "ExpressionsEvaluated");
-    let verdict = Verdict::new(
-        if invalid { ManifestInvalid } else { PlacementUnsatisfied },
-        if invalid { "is misconfigured" } else { "does not have the clusters that it asks for" },
-        remedy,
-    );
-    let verdict = verdict
-        .quoting(&message)
-        .because(format!("condition {} of {}", heading(condition), object.id), message);
-    Some(verdict.when(kind == "PlacementVerified", |verdict| verdict.depth(Depth::Effect)))
 }
 
 /// A finding that a cluster's agent has made with this diagnoser, and put in a work's `Healthy` condition.

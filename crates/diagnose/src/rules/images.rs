@@ -179,7 +179,10 @@ pub fn pull(clue: &Clue) -> Option<Verdict> {
     let image = image_in(clue);
     let (answer, mirror) = deciding_answer(&clue.text, &image);
     let cause = classify(answer, &image).or_else(|| classify(&clue.lower, &image));
-    let host = if mirror.is_empty() { registry_of(&image) } else { registry_of(mirror) };
+    let host = match (mirror, image.as_str()) {
+        ("", "") => clue.find(re!(r"https?://([\w.:-]+)/v2/")),
+        ("", image) | (image, _) => registry_of(image),
+    };
     let (registry, it) =
         (if host.is_empty() { "its registry".into() } else { host.to_owned() }, word(&image));
     let check =
@@ -275,7 +278,10 @@ fn image_in(clue: &Clue) -> String {
     let named = re!(
         r#"(?i)(?:image|image tag|image name|reference|ref)[ =:]+["']([^"']+)["']|docker://([^\s"]+?):?(?:\s|$|")|(?:pull|pulling|manifest for|access denied for)(?: image)? ([\w.-]+[/:][\w./:@-]*\w)"#
     );
-    let from_scene = || Some(clue.scene.image().to_owned()).filter(|image| !image.is_empty());
+    let from_scene = || {
+        let of_catalog = clue.scene.object.map_or("", |catalog| catalog.text("spec.source.image.ref"));
+        [clue.scene.image(), of_catalog].into_iter().find(|image| !image.is_empty()).map(str::to_owned)
+    };
     let by_parts = || {
         let [tag, repository] = re!(r"reading manifest (\S+) in (\S+?):(?: |$)").groups(&clue.text)?;
         Some(format!("{repository}{}{tag}", if tag.contains(':') { '@' } else { ':' }))

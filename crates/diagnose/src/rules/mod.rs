@@ -15,6 +15,7 @@ mod images;
 mod network;
 mod noise;
 mod operators;
+mod placement;
 mod ports;
 mod probes;
 mod running;
@@ -39,7 +40,7 @@ struct Area {
 }
 
 /// Of two verdicts that are equally deep and sure, the one from the earlier area stands.
-const AREAS: [Area; 16] = [
+const AREAS: [Area; 17] = [
     images::AREA,
     storage::AREA,
     scheduling::AREA,
@@ -56,6 +57,7 @@ const AREAS: [Area; 16] = [
     apis::AREA,
     network::AREA,
     fleet::AREA,
+    placement::AREA,
 ];
 
 pub enum Reading {

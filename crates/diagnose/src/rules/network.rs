@@ -52,7 +52,7 @@ fn sandbox(clue: &Clue) -> Option<Verdict> {
     clue.any(&plugin)
         .or_else(|| clue.any(&["pod sandbox"]).and_then(|()| clue.any(&["cni", "multus", "network"])))?;
     let name = clue.find(re!(r#"plugin type="([\w-]+)""#));
-    let remedy = if clue.has(&["no ip addresses", "assign an ip"]) {
+    let remedy = if clue.has(&["no ip addresses", "assign an ip", "allocate ip", "range is full"]) {
         "The node or its subnet has run out of pod addresses. Free leaked ones, or widen the range."
     } else {
         "Check that the network plugin is installed and that its pod runs on that node, and read that pod's log."

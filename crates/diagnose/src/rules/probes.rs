@@ -15,9 +15,10 @@ pub const AREA: Area = Area { wording: &[], state: &[by_timing] };
 
 pub fn failed(clue: &Clue) -> Option<Verdict> {
     clue.any(&[
-        "ness probe failed",
+        "liveness probe failed",
+        "readiness probe failed",
         "startup probe failed",
-        "ness probe errored",
+        "probe errored",
         "failed liveness probe",
         "failed startup probe",
         "\"probe failed\"",

@@ -34,7 +34,7 @@ fn no_command(clue: &Clue) -> Option<Verdict> {
     // A script that carries on after a missing command dies of something else.
     let code = last_exit(scene.graph, scene.status()).and_then(|exit| exit.number("exitCode"));
     if clue.origin == Origin::Log
-        && clue.has(&["sh:", "line "])
+        && clue.has(&["sh:", "bash:", "ash:", "dash:", "line "])
         && code.is_some_and(|code| !matches!(code, 126 | 127))
     {
         return None;
@@ -74,7 +74,7 @@ fn memory(clue: &Clue) -> Option<Verdict> {
         "system oom encountered",
         "fatal error: out of memory",
     ])?;
-    clue.lacks(&["oomkilled\": false", "oomkilled: false"])?;
+    clue.lacks(&["oomkilled\": false", "oomkilled: false", "onoutofmemoryerror"])?;
     Some(
         out_of_memory(&clue.scene)
             .quoting(&clue.excerpt(250))
@@ -185,6 +185,8 @@ fn last_words(scene: &Scene, pod: &Object) -> Option<(String, String)> {
     if scene.status().has("state.running") {
         logs.reverse();
     }
+    // What is pasted under a pod's name may be any command's output.
+    logs.sort_by_key(|said| said.pasted && !said.lines.iter().any(|(_, line)| log::is_error(line)));
     let said = logs.into_iter().find(|log| !log.lines.is_empty())?;
     let lines = || said.lines.iter().rev().map(|(_, line)| line).filter(|line| !log::is_frame(line));
     let fatal =
@@ -201,7 +203,8 @@ fn job_ends(clue: &Clue) -> Option<Verdict> {
         "longer than specified deadline",
         "podfailurepolicy",
     ])?;
-    let why = if clue.has(&["deadline"]) { "ran past its deadline" } else { "failed on every try" };
+    let why =
+        if clue.has(&["deadline"]) { "ran past its activeDeadlineSeconds" } else { "failed on every try" };
     let what = if clue.scene.object.is_some_and(|object| object.is("Job")) {
         format!("has failed: it {why}")
     } else {

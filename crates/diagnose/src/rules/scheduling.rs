@@ -88,10 +88,13 @@ fn unschedulable(clue: &Clue) -> Option<Verdict> {
         let cordoned = says(&["were unschedulable"]).then(|| "node.kubernetes.io/unschedulable".to_owned());
         let others: Vec<_> = others.into_iter().chain(cordoned).collect();
         let told = || {
-            scene
-                .nearby(re!(r"([\w./-]+(?:=[\w.-]*)?:No(?:Schedule|Execute))(?: |$)(?:[^o]|$)"))
-                .into_iter()
-                .collect()
+            let of_nodes =
+                scene.graph.held("Node", "").flat_map(|node| node.items("spec.taints")).map(written);
+            // A toleration is written the same way, and followed by `op=` or `for`.
+            let loose = re!(r"([\w./-]+(?:=[\w.-]*)?:No(?:Schedule|Execute))(?:[^ ]| [^of]|$)");
+            let mut told: Vec<_> = of_nodes.chain(scene.nearby(loose)).collect();
+            told.sort_by_key(reserved);
+            told
         };
         let named: Vec<_> = if !others.is_empty() {
             others
@@ -262,10 +265,7 @@ fn by_nodes(scene: &Scene, pod: &Object) -> Option<Verdict> {
             taint["effect"] != "PreferNoSchedule"
                 && !spec.items("tolerations").iter().any(|it| tolerates(it, taint))
         })?;
-        obstacles.push((
-            format!("{}{}:{}", taint.text("key"), around("=", taint.text("value"), ""), taint.text("effect")),
-            node,
-        ));
+        obstacles.push((written(taint), node));
     }
     // The control plane's taint is there on purpose, so any other comes first.
     obstacles.sort_by_key(|(taint, _)| taint.starts_with("node-role.kubernetes.io/"));
@@ -276,7 +276,11 @@ fn by_nodes(scene: &Scene, pod: &Object) -> Option<Verdict> {
     })
 }
 
-fn tolerates(toleration: &Value, taint: &Value) -> bool {
+pub fn written(taint: &Value) -> String {
+    format!("{}{}:{}", taint.text("key"), around("=", taint.text("value"), ""), taint.text("effect"))
+}
+
+pub fn tolerates(toleration: &Value, taint: &Value) -> bool {
     let same = |field| toleration.text(field).is_empty() || toleration.text(field) == taint.text(field);
     same("key")
         && same("effect")

@@ -14,7 +14,7 @@ use serde_json::Value;
 
 pub use self::object::{Fields, Object, quantity, truth};
 pub use self::want::{Want, logs_command};
-use crate::text::log::{LINE_BYTES, is_alarming, is_frame};
+use crate::text::log::{LINE_BYTES, is_alarming, is_frame, unstamped};
 use crate::text::{clip, redact};
 use crate::{Gap, Subject};
 
@@ -29,6 +29,8 @@ pub struct Snapshot {
     pub(crate) events: Vec<Event>,
     pub(crate) logs: Vec<Log>,
     pub(crate) listeners: Vec<Listener>,
+    /// The pasted lines that were read as fields of objects, in case those were misread.
+    pub(crate) fields: Log,
     /// All the text that was pasted, for rules that look for a detail near their clue.
     pub(crate) pasted: String,
     /// What was collected whole, so that what is not in it does not exist.
@@ -85,7 +87,10 @@ impl Snapshot {
     }
 
     pub fn is_empty(&self) -> bool {
-        self.objects.is_empty() && self.events.is_empty() && self.logs.is_empty()
+        self.objects.is_empty()
+            && self.events.is_empty()
+            && self.logs.is_empty()
+            && self.fields.lines.is_empty()
     }
 
     /// Adds an object or an event. It must have its `kind`.
@@ -119,7 +124,7 @@ impl Snapshot {
     pub fn add_log(&mut self, pod: Subject, container: &str, previous: bool, text: &str, source: Arc<str>) {
         let without_keys = text.contains("PRIVATE KEY").then(|| redact(text));
         let (mut lines, mut bytes) = (Vec::new(), 0);
-        for line in without_keys.as_deref().unwrap_or(text).lines().rev() {
+        for line in without_keys.as_deref().unwrap_or(text).lines().rev().map(unstamped) {
             if (lines.len() < LAST_LINES || is_alarming(line)) && !is_frame(line) {
                 bytes += line.len().min(LINE_BYTES);
                 // A credential that is cut in two can no longer be recognised, so it goes first.
@@ -197,6 +202,9 @@ impl Snapshot {
         self.events.extend(other.events);
         self.logs.extend(other.logs);
         self.listeners.extend(other.listeners);
+        if !other.fields.lines.is_empty() {
+            self.fields = other.fields;
+        }
         self.pasted.push_str(&other.pasted);
         self.covered.extend(other.covered);
         self.gaps.extend(other.gaps);

@@ -11,13 +11,15 @@ use muster_api::names::cluster;
 pub use self::conditions::{heading, is_bad, troubles};
 use crate::graph::{Backends, Graph};
 use crate::snapshot::kinds::WORKLOADS;
-use crate::snapshot::{Fields, Object};
+use crate::snapshot::{Event, Fields, Object};
 use crate::text::{around, has_any};
 
 /// Deletions and requests that take less than this many seconds are simply under way.
 const PROMPT: i64 = 15;
 /// The same for something that is being brought up.
 const PATIENT: i64 = 120;
+/// Controllers back off for at most 1,000 seconds, so a failure that lasts is reported again within this.
+const RETRIED_WITHIN: i64 = 1100;
 
 pub struct Symptom {
     /// Follows the object's name.
@@ -163,9 +165,21 @@ fn by_reports(graph: &Graph, object: &Object) -> Option<Symptom> {
     let events = graph.held_events(object);
     let warning = events::standing(object, &events)
         .into_iter()
-        .find(|event| event.warning || event.reason != "ExternalProvisioning");
+        .find(|event| event.warning || event.reason != "ExternalProvisioning")
+        .filter(|event| object.has("status") || !is_outlived(graph, object, event));
     let said = warning.map(|event| format!("has the event {}", event.reason));
     said.or_else(|| object.has("status.message").then(|| "reports trouble".into())).map(Symptom::firm)
+}
+
+/// Events stay for an hour. One about an object whose state was not pasted is past if it is old, or its pod
+/// was stopped, and everything whose state was pasted is well.
+fn is_outlived(graph: &Graph, object: &Object, event: &Event) -> bool {
+    let stopped = graph.held_events(object).iter().any(|it| it.message.starts_with("Stopping container"));
+    let all_well = || {
+        let mut stated = graph.snapshot.objects.values().filter(|other| other.has("status")).peekable();
+        stated.peek().is_some() && stated.all(|other| other.is("Service") || symptom(graph, other).is_none())
+    };
+    (stopped || event.last <= -RETRIED_WITHIN) && graph.is_all_well(all_well)
 }
 
 fn is_unseen(work: &Object) -> bool {

@@ -15,10 +15,16 @@ pub fn is_record(line: &str) -> bool {
     start.is_match(line)
 }
 
+/// Without the time that `kubectl logs --timestamps` and must-gather put before each line.
+pub fn unstamped(line: &str) -> &str {
+    let is_stamp = |first: &str| first.len() >= 20 && first.ends_with('Z') && first.as_bytes()[10] == b'T';
+    line.split_once(' ').filter(|(first, _)| is_stamp(first)).map_or(line, |(_, rest)| rest)
+}
+
 /// A frame of a stack trace, which says where and never why.
 pub fn is_frame(line: &str) -> bool {
     let frame = re!(
-        r#"^\s*(?:at \S+.*[)\d]$|\.\.\. \d+ (?:more|common)|File ".*", line \d+|goroutine \d+ |created by |\[signal |exit status \d+$|Node\.js v\d|\S+\.(?:go|s):\d+(?: .*0x[0-9a-f]+)?$|[\w./@-]+\.(?:\(\*?[\w\[\].]+\)\.)?[\w.\[\]]+\((?:[{0.].*)?\)$|[\w.@-]+/[\w./@-]+\.\(\*?[\w\[\].]+\)\.[\w.]+$|[\^~{}\])\s]*$)"#
+        r#"^\s*(?:at \S+.*[)\d](?: \{)?$|\.\.\. \d+ (?:more|common)|File ".*", line \d+|goroutine \d+ |created by |\[signal |exit status \d+$|Node\.js v\d|\S+\.(?:go|s):\d+(?: .*0x[0-9a-f]+)?$|[\w./@-]+\.(?:\(\*?[\w\[\].]+\)\.)?[\w.\[\]]+\((?:[{0.].*)?\)$|[\w.@-]+/[\w./@-]+\.\(\*?[\w\[\].]+\)\.[\w.]+$|[\^~{}\])\s]*$)"#
     );
     frame.is_match(line)
 }
@@ -49,6 +55,7 @@ pub fn is_success(line: &str) -> bool {
         "connected",
         "is ready",
         "now ready",
+        "became ready",
         "ready to",
         "are synced",
         "starting workers",
@@ -74,7 +81,7 @@ pub fn is_success(line: &str) -> bool {
 pub fn message(line: &str) -> String {
     let line = line.trim();
     let stamp = re!(
-        r#"^(?:\[?\d{4}[-/]\d\d[-/]\d\d[T ][\d:.,]+(?:Z|[+-]\d\d:?\d\d| UTC)?\]?:?\s+(?:std(?:out|err) [FP] )?|1\.\d+e\+09\s+|(?:time|ts)="?[\dTZ:.+-]+"?\s+)*(?:[IWEF]\d{4} [\d:.]+\s+\d+ [\w.-]+:\d+\]\s*|level=\w+\s+(?:msg=)?|(?:DEBUG|INFO|WARN|ERROR|FATAL)\s+)?(?:\S+@v\S+\.go:\d+: )?"#
+        r#"^(?:[A-Z][a-z]{2} [ \d]?\d [\d:.]+ \S+ [\w.-]+\[\d+\]: |\[?\d{4}[-/]\d\d[-/]\d\d[T ][\d:.,]+(?:Z|[+-]\d\d:?\d\d| UTC)?\]?:?\s+(?:std(?:out|err) [FP] )?|1\.\d+e\+09\s+|(?:time|ts)="?[\dTZ:.+-]+"?\s+)*(?:[IWEF]\d{4} [\d:.]+\s+\d+ [\w.-]+:\d+\]\s*|level=\w+\s+(?:msg=)?|(?:DEBUG|INFO|WARN|ERROR|FATAL)\s+)?(?:\S+@v\S+\.go:\d+: )?"#
     );
     let rest = &line[stamp.find(line).map_or(0, str::len)..];
     let json = rest.starts_with('{').then(|| serde_json::from_str(rest).ok()).flatten();

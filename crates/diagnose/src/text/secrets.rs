@@ -140,6 +140,8 @@ fn is_value(name: &str, joint: &str, value: &str) -> bool {
     .contains(&bare.to_ascii_lowercase().as_str());
     match joint.trim() {
         _ if bare.is_empty() || starts_error => false,
+        // The kubelet writes `volume "api-token" : secret "api-token" not found`.
+        _ if joint.contains("\" :") && bare == value => false,
         "" if name.starts_with('-') => !value.starts_with('-') && !names_an_object,
         "" | "is" => {
             !names_an_object

@@ -162,7 +162,8 @@ fn a_value_of_a_secret_in_the_dump_is_masked_in_the_logs() {
 
 #[test]
 fn links_and_paths_in_a_dump_lead_nowhere() {
-    let (outside, folder) = (tempfile::tempdir().unwrap(), tempfile::tempdir().unwrap());
+    let (outside, folder) =
+        (tempfile::TempDir::with_prefix("outside").unwrap(), tempfile::tempdir().unwrap());
     std::fs::write(outside.path().join("pods.yaml"), whole_pod().to_string()).unwrap();
     std::os::unix::fs::symlink(outside.path(), folder.path().join("elsewhere")).unwrap();
     assert!(matches!(dump::read(&[folder.path().into()], std::io::empty()), Err(dump::Error::Empty(..))));

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 
-use crate::scoring::{explain, explain_text};
+use crate::scoring::explain;
 
 static INPUTS: LazyLock<Vec<String>> =
     LazyLock::new(|| crate::cases::all().into_iter().map(|(.., input)| input).collect());
@@ -130,7 +130,8 @@ proptest! {
     ) {
         let credential = form.replace("{}", &value);
         let text: String = case.get(&INPUTS).lines().map(|line| format!("{line} {credential}\n")).collect();
-        let shown = words(&explain_text(&text));
+        let read = dump::read(&["-".into()], text.as_bytes());
+        let shown = read.map_or_else(|error| error.to_string(), |snapshot| words(&explain(&snapshot)));
         prop_assert!(!shown.contains(&value), "{shown}");
     }
 }

@@ -51,7 +51,13 @@ impl Truth {
         ];
         forms
             .iter()
-            .filter_map(|(form, text)| Some(format!("{name}, {form}: {}", self.fault(&explain_text(text))?)))
+            .filter_map(|(form, text)| {
+                let fault = match dump::read(&["-".into()], text.as_bytes()) {
+                    Ok(snapshot) => self.fault(&explain(&snapshot))?,
+                    Err(error) => error.to_string(),
+                };
+                Some(format!("{name}, {form}: {fault}"))
+            })
             .collect()
     }
 }

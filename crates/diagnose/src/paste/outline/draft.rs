@@ -135,6 +135,18 @@ impl Draft {
                 );
                 return true;
             }
+            "taints" if field.is_described() => {
+                let taint = re!(r"([\w./-]+)(?:=([\w.-]*))?:(NoSchedule|NoExecute)");
+                for [key, value, effect] in taint.each(&entry.text()) {
+                    push(
+                        &mut self.object,
+                        "spec.taints",
+                        json!({"key": key, "value": value, "effect": effect}),
+                    );
+                }
+                set(&mut self.object, "kind", "Node");
+                return true;
+            }
             "labels"
             | "annotations"
             | "env"
@@ -432,7 +444,10 @@ impl Draft {
         if container.has("state") || container.has("lastState") {
             push(&mut self.object, lists[1], container.clone());
         }
-        if container.has("image") || container.has("resources") {
+        if ["image", "resources", "livenessProbe", "readinessProbe", "startupProbe"]
+            .iter()
+            .any(|key| container.has(key))
+        {
             push(&mut self.object, lists[0], container);
         }
     }
