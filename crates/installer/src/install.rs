@@ -8,7 +8,7 @@ use muster_api::operator::{GROUP, v1alpha1};
 use muster_api::{Key, Kind, crd};
 use muster_catalog::bundle::KINDS;
 use muster_fleet::admission::registration::CONVERT_PATH;
-use muster_fleet::registration::grants::{rule, rule_for};
+use muster_fleet::registration::grants::rule;
 use muster_runtime::Client;
 use muster_runtime::account::{grant, namespace, role, service_account, subject};
 use muster_runtime::apply::{self, InstallError, Installed};
@@ -85,9 +85,10 @@ fn rights() -> Vec<Value> {
         rule("", &["namespaces"], &["get", "watch", "create"]),
         rule("", &["serviceaccounts"], &["impersonate"]),
         // Whether a CRD still has objects, and why an operator's pods fail.
-        rule("*", &["*"], &["list"]),
-        rule("", &["pods/log"], &["get"]),
-        rule_for("version", "config.openshift.io", &["clusterversions"], &["get"]),
+        rule("*", &["*"], &["list", "watch"]),
+        rule("", &["pods", "pods/log", "nodes", "endpoints", "persistentvolumeclaims"], &["get"]),
+        rule("apps", &["replicasets", "daemonsets", "statefulsets"], &["get"]),
+        rule("storage.k8s.io", &["storageclasses"], &["get"]),
     ];
     objects.extend(grant(&Key::global("muster:installer"), json!({"rules": rules}), &account));
     objects.extend(grant(&own("muster:installer"), json!({"rules": lock}), &account));

@@ -6,6 +6,7 @@
 mod catalogs;
 mod certificate;
 mod extensions;
+mod health;
 mod images;
 pub mod install;
 mod server;

@@ -11,9 +11,9 @@ use muster_fleet::work::policy::setting;
 use muster_fleet::work::rules;
 use muster_fleet::work::status::{Drift, Health};
 use muster_runtime::apply::{Field, Place};
+use muster_runtime::collect::Opinion;
 
 use super::Works;
-use super::inquiry::Opinion;
 use super::item::Item;
 use super::object::Round;
 

@@ -4,7 +4,6 @@
 mod assess;
 mod deliver;
 mod evict;
-mod inquiry;
 mod item;
 mod memory;
 mod object;
@@ -25,6 +24,7 @@ use muster_fleet::work::inventory::holdings;
 use muster_fleet::work::record::Author;
 use muster_fleet::work::status::reported_applied;
 use muster_runtime::apply::{Arrivals, Engine, Place, Schemas, Tracker};
+use muster_runtime::collect::Inquiry;
 use muster_runtime::seal::PrivateKey;
 use muster_runtime::waking::apart;
 use muster_runtime::{Cache, Change, Client, Queue, Request, Result, Scope};
@@ -33,7 +33,6 @@ use serde_json::json;
 use tokio::sync::{Notify, OnceCell};
 use tokio_util::sync::CancellationToken;
 
-use self::inquiry::Inquiry;
 use self::memory::Memory;
 use self::sharing::Claims;
 use crate::session::Link;

@@ -6,13 +6,9 @@ use muster_diagnose::health::{Cause, Readiness};
 use serde::Deserialize;
 use serde_json::Value;
 
-/// The installer's causes that a work passes on as they are.
-const CAUSES: &str = "ImageNotFound ImageNameInvalid ImagePullUnauthorized ImageWrongArchitecture ImageUnsigned \
-    RegistryUnreachable RegistryTlsUntrusted RegistryRateLimited CatalogUnavailable CatalogInvalid ResolutionFailed \
-    DependencyMissing DependencyUnsatisfied BundleInvalid BundleUnsupported InvalidConfiguration CrdUpgradeUnsafe \
-    UpgradeFailed OwnershipConflict NamespaceMissing ServiceAccountMissing RbacForbidden ApiNotServed ManifestInvalid \
-    NoNodes InsufficientResources UntoleratedTaint NodeSelectorMismatch QuotaExceeded PodSecurityDenied ConfigMissing \
-    CommandNotFound ContainerExits OutOfMemory ProbeFailing ProgressDeadlineExceeded";
+/// The installer's causes that a work passes on as they are, beside the diagnoser's.
+const CAUSES: &str = "ImageUnsigned CatalogInvalid DependencyMissing DependencyUnsatisfied BundleInvalid \
+    BundleUnsupported InvalidConfiguration CrdUpgradeUnsafe UpgradeFailed ProgressDeadlineExceeded";
 
 pub fn readiness(resource: &Resource, object: &Value) -> Option<Readiness> {
     if resource.group != GROUP || !["ClusterCatalog", "ClusterExtension"].contains(&&*resource.kind) {
@@ -28,7 +24,8 @@ pub fn readiness(resource: &Resource, object: &Value) -> Option<Readiness> {
             Readiness::Settling(format!("is not ready: {message}"))
         }
         Some(Outcome::Stuck(cause, message) | Outcome::Applied(Some(cause), message)) => {
-            let code = CAUSES.split(' ').find(|known| *known == cause).unwrap_or("NotReady");
+            let diagnosed = muster_diagnose::Cause::from_reason(cause).map(muster_diagnose::Cause::reason);
+            let code = diagnosed.or(CAUSES.split(' ').find(|known| *known == cause)).unwrap_or("NotReady");
             Readiness::Failed(Cause { code, remedy: "" }, format!("is failing: {message}"))
         }
     })

@@ -4,8 +4,10 @@
 //!     cargo build --release -p muster-cli --bins --examples && target/release/examples/benchmark [agent] [hub]
 //!     target/release/examples/benchmark running CLUSTER PID
 //!     target/release/examples/benchmark why
+//!     target/release/examples/benchmark catalog [FOLDER PACKAGE]
 
 mod agent;
+mod catalog;
 mod hub;
 mod process;
 mod running;
@@ -32,9 +34,13 @@ async fn main() -> Result {
         println!("{HEADING}");
         return why::measure();
     }
+    if chosen.first().is_some_and(|part| part == "catalog") {
+        println!("{HEADING}");
+        return catalog::measure(&chosen[1..]);
+    }
     if let Some(unknown) = chosen.iter().find(|name| !["agent", "hub"].contains(&name.as_str())) {
         return Err(format!(
-            "there is no part {unknown:?}; name agent, hub, nothing for both, why, or running CLUSTER PID"
+            "there is no part {unknown:?}; name agent, hub, nothing for both, why, catalog, or running CLUSTER PID"
         )
         .into());
     }

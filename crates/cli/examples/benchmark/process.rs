@@ -20,8 +20,27 @@ fn mebibytes(pid: u32, field: &str) -> Result<f64> {
 
 /// User and system time of all threads, in seconds.
 pub fn cpu(pid: u32) -> Result<f64> {
+    seconds(pid, 11)
+}
+
+/// The same for all the children that this process has waited for.
+pub fn cpu_of_children() -> Result<f64> {
+    seconds(std::process::id(), 13)
+}
+
+/// The binary that was built with this program.
+pub fn muster() -> Result<std::path::PathBuf> {
+    Ok(std::env::current_exe()?
+        .ancestors()
+        .nth(2)
+        .ok_or("the benchmark is not in a target folder")?
+        .join("muster"))
+}
+
+/// The sum of two fields of `stat`, counted from the one after the name.
+fn seconds(pid: u32, first: usize) -> Result<f64> {
     let stat = read(pid, "stat")?;
-    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
+    let fields = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(first).take(2);
     Ok(fields.map(str::parse::<f64>).sum::<std::result::Result<f64, _>>()?
         / rustix::param::clock_ticks_per_second() as f64)
 }

@@ -130,7 +130,7 @@ impl Meter<'_> {
 }
 
 fn binary() -> Result<PathBuf> {
-    let path = std::env::current_exe()?.ancestors().nth(2).ok_or("no build folder")?.join("muster");
+    let path = crate::process::muster()?;
     if path.exists() {
         Ok(path)
     } else {

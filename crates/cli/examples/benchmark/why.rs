@@ -16,11 +16,7 @@ const BYTES: usize = 1_000_000_000;
 const TIME: &str = "2030-01-02T03:04:05Z";
 
 pub fn measure() -> Result {
-    let muster = std::env::current_exe()?
-        .ancestors()
-        .nth(2)
-        .ok_or("the benchmark is not in a target folder")?
-        .join("muster");
+    let muster = process::muster()?;
     let scratch = tempfile::tempdir()?;
 
     let mut medians = Vec::new();

@@ -42,7 +42,11 @@ async fn an_operator_with_a_webhook_runs_upgrades_and_uninstalls() {
     let scene = Scene::new("shop").await;
     let image = scene.push("shop:1", &tls_image()).await;
     let mut bundles = Vec::new();
-    for (version, script) in [("1.0.0", WEBHOOK), ("1.1.0", WEBHOOK), ("2.0.0", "exit 1")] {
+    for (version, script) in [
+        ("1.0.0", WEBHOOK),
+        ("1.1.0", WEBHOOK),
+        ("2.0.0", "echo 'listen tcp :9443: bind: address already in use'; exit 1"),
+    ] {
         let mut bundle = Bundle::new("shop", version, &image);
         bundle.pod()["containers"][0]["command"] = json!(["sh", "-c", script]);
         bundle.pod()["containers"][0]["readinessProbe"] =
@@ -77,12 +81,9 @@ async fn an_operator_with_a_webhook_runs_upgrades_and_uninstalls() {
     .await;
 
     scene.muster("operator upgrade shop --version 2.0.0 --to cluster1 --no-wait").await.ok();
-    scene
-        .cluster
-        .until(shop::DEPLOYMENT, "shop/shop", |found| {
-            found["status"]["replicas"] == 2 && found["metadata"]["generation"] == 3
-        })
-        .await;
+    let failing = scene.cluster.until_state(EXTENSION, "shop", "Healthy", "False/PortInUse").await;
+    assert!(text(&condition(&failing, "Healthy")["message"]).contains("port 9443"), "{failing}");
+    scene.hub.until_state(WORK, "cluster1/operator-shop", "Healthy", "False/PortInUse").await;
     answers_as("1.1.0").await;
     assert_eq!(scene.cluster.get(EXTENSION, "shop").await["status"]["install"]["bundle"]["version"], "1.1.0");
 

@@ -80,6 +80,12 @@ async fn catalogs_stay_served_through_failures_and_the_old_shapes_work() {
         stage.apply(&shop::catalog("main", image)).await;
         until_refused(cause, words).await;
     }
+    let digest = muster_registry::Puller::new(Default::default());
+    let digest =
+        digest.resolve(&muster_registry::Reference::parse(&malformed).unwrap()).await.unwrap().digest;
+    stage.apply(&shop::catalog("pinned", &format!("{registry}/catalog@{digest}"))).await;
+    stage.until_state(CATALOG, "pinned", "Progressing", "False/Blocked").await;
+    stage.delete(CATALOG, "pinned").await;
     stage.rig.kill(INSTALLER).await;
     stage.start("").await;
     assert!(served(&stage, "main").await.contains("shop"));

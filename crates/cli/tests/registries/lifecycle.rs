@@ -18,7 +18,7 @@ fn running(deployment: &Value) -> &Value {
 #[tokio::test]
 async fn an_operator_is_installed_upgraded_protected_and_removed() {
     let stage = Stage::new().await;
-    stage.start("--upgrade-grace 1s").await;
+    stage.start("").await;
     let mut bundles = Vec::new();
     for version in ["1.0.0", "1.1.0", "1.2.0", "2.0.0"] {
         bundles.push(stage.bundle("shop", version).await);
@@ -34,6 +34,7 @@ async fn an_operator_is_installed_upgraded_protected_and_removed() {
         stage.get(VALIDATING_WEBHOOKS, CARTS).await["webhooks"][0]["clientConfig"]["caBundle"].clone()
     };
     assert_eq!(trusted().await, secret["data"]["ca.crt"]);
+    stage.until_state(EXTENSION, "shop", "Healthy", "False/NoNodes").await;
     stage.run_pod("1.0.0").await;
     stage.until_state(EXTENSION, "shop", "Healthy", "True/Ready").await;
 
@@ -47,12 +48,14 @@ async fn an_operator_is_installed_upgraded_protected_and_removed() {
     let roles = async || stage.list(Scope::all(ROLE).within("ops")).await.len();
     assert_eq!(roles().await, 2);
     stage.rig.kill(INSTALLER).await;
-    stage.start("--upgrade-grace 1s").await;
+    stage.start("").await;
     stage.run_pod("1.1.0").await;
     stage.run_pod("1.2.0").await;
     stage.until_installed("shop", "1.2.0").await;
     assert_eq!(roles().await, 1);
 
+    stage.rig.kill(INSTALLER).await;
+    stage.start("--upgrade-grace 1s").await;
     muster(&stage, "operator upgrade shop --until-applied")
         .await
         .says(1, &["upgrade to 2.0.0 failed and was undone", "absent"]);

@@ -247,6 +247,10 @@ pub fn relayed(scene: &Scene, condition: &Value, manifest: Option<Subject>) -> O
     let (work, message) = (scene.object?, scene.graph.clean(condition.text("message")));
     let mut verdict = match read_message(&message) {
         Some((summary, chain, remedy)) => Verdict { named: chain, ..Verdict::new(cause, summary, remedy) },
+        None if work.id.namespace.is_empty() => {
+            let remedy = "Correct what it names; the installer keeps trying.";
+            Verdict::new(cause, format!("{}: {}.", work.id, message.trim_end_matches('.')), remedy)
+        }
         None => {
             let remedy = format!(
                 "Correct what it names, and deliver it again. `muster get work {} --cluster {}` shows every manifest.",

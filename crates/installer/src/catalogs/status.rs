@@ -57,7 +57,11 @@ pub fn of(catalog: &ClusterCatalog, standing: &Standing, base: &str, now: Timest
     let pulling = format!("Unpacking {}", catalog.spec.source.image.r#ref);
     let (progress, healthy) = match &standing.trouble {
         Some(Trouble { cause, message, .. }) => {
-            ((True, "Retrying", message.as_str()), (False, cause.as_str(), message.as_str()))
+            // What a digest names never changes, so only another reference can help.
+            let pinned = catalog.spec.source.image.r#ref.contains('@');
+            let hopeless = cause == "ImageNameInvalid" || (pinned && cause == "CatalogInvalid");
+            let (going, reason) = if hopeless { (False, "Blocked") } else { (True, "Retrying") };
+            ((going, reason, message.as_str()), (False, cause.as_str(), message.as_str()))
         }
         None if standing.unpacking => {
             ((True, "Retrying", pulling.as_str()), (Unknown, "Settling", pulling.as_str()))

@@ -10,9 +10,9 @@ use muster_catalog::{Package, Subject};
 use muster_fleet::sha256_hex;
 use serde_json::json;
 
-use super::health::Health;
 use super::record::Bundle;
 use crate::catalogs::Offer;
+use crate::health::Health;
 use crate::images::Access;
 use crate::trouble::{INVALID_CONFIGURATION, PAST_DEADLINE, Stage, Trouble, UNDONE};
 
@@ -184,6 +184,7 @@ pub struct Trial<'a> {
     pub failure: Option<(&'a str, bool)>,
     pub health: &'a Health,
     pub failing_too_long: bool,
+    pub ready_long_enough: bool,
     pub running_for: Duration,
     pub deadline: Duration,
 }
@@ -197,7 +198,8 @@ impl Trial<'_> {
                 Verdict::Undo(UNDONE, why.into())
             }
             (Some(_), _) => Verdict::Wait,
-            (None, health) if !self.guarded || *health == Health::Ready => Verdict::Commit,
+            (None, _) if !self.guarded => Verdict::Commit,
+            (None, Health::Ready) if self.ready_long_enough => Verdict::Commit,
             (None, Health::Failed(_, why)) if self.failing_too_long || late => {
                 Verdict::Undo(UNDONE, why.clone())
             }
@@ -220,11 +222,13 @@ fn only_a_working_version_is_protected() {
         failure: None,
         health: &settling,
         failing_too_long: false,
+        ready_long_enough: true,
         running_for: minutes(1),
         deadline: minutes(10),
     };
     for (trial, expected) in [
         (trial, Verdict::Wait),
+        (Trial { health: &Health::Ready, ready_long_enough: false, ..trial }, Verdict::Wait),
         (Trial { health: &Health::Ready, running_for: minutes(99), ..trial }, Verdict::Commit),
         (Trial { guarded: false, health: &failed, ..trial }, Verdict::Commit),
         (Trial { health: &failed, ..trial }, Verdict::Wait),

@@ -7,14 +7,15 @@ use jiff::Timestamp;
 use muster_api::Key;
 use muster_api::builtin::{CRD, SECRET};
 use muster_api::data::Secret;
+use muster_api::operator::names::condition::HEALTHY;
 use muster_catalog::bundle::Endpoint;
 use muster_fleet::apply::{Desired, Known, Memo, Mode, Policy, Step};
 use muster_runtime::Result;
 use muster_runtime::apply::{Failure, Place, Target};
 
-use super::health::Health;
 use super::{MANAGER, Memory, Round};
 use crate::certificate::Issued;
+use crate::health::{Consultation, Health};
 use crate::trouble::Trouble;
 
 /// On the Secret and on the pods that mount it, from the first renewal on. Not every operator reloads its
@@ -64,6 +65,10 @@ impl Round<'_> {
             outcome.wake_in(self.certify(endpoint, &mut targets, memory.record.installed.is_some()).await?);
         }
 
+        let published = self.extension.status.conditions.get(HEALTHY).filter(|health| {
+            !memory.changed && health.observed_generation == Some(self.extension.metadata.generation)
+        });
+        let mut consultation = Consultation::new(&self.all.inquiry, name, published);
         for target in &targets {
             let place = &target.place;
             // A CRD has no owner, or the garbage collector would take it, and every object of its kind.
@@ -81,10 +86,7 @@ impl Round<'_> {
                     if let Step::Hold(until) = done.step {
                         outcome.wake_in(until.saturating_duration_since(Instant::now()));
                     }
-                    let absent = || Health::Settling(format!("{place} keeps being deleted"));
-                    outcome.health = outcome
-                        .health
-                        .worse(done.known.live().map_or_else(absent, |live| Health::of(place, live)));
+                    outcome.health = outcome.health.worse(health(place, &done.known, &mut consultation));
                 }
                 Err(failure) => {
                     outcome.fail(place, &failure);
@@ -95,6 +97,7 @@ impl Round<'_> {
                 }
             }
         }
+        consultation.end();
         unknown.iter().for_each(|(object, failure)| outcome.fail(object, failure));
         Ok(outcome)
     }
@@ -148,5 +151,18 @@ impl Round<'_> {
             renewed.iter().for_each(|time| marked["metadata"]["annotations"][RENEWED] = time.as_str().into());
         }
         Ok(issued.renew_in(lifetime, now).min(Duration::from_secs(3600)))
+    }
+}
+
+/// Of what a bundle holds, only workloads and CRDs have a readiness that says something about the operator.
+fn health(place: &Place, known: &Known, consultation: &mut Consultation) -> Health {
+    match (known.live(), &*place.resource.group) {
+        (None, _) => Health::Settling(format!("{place} keeps being deleted")),
+        (Some(live), "apps") => {
+            let object = live.value();
+            consultation.judge(place, &object, Health::of(place, &object))
+        }
+        (Some(live), "apiextensions.k8s.io") => Health::of(place, &live.value()),
+        _ => Health::Ready,
     }
 }

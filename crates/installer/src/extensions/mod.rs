@@ -3,7 +3,6 @@
 mod adoption;
 mod choice;
 mod dependencies;
-mod health;
 mod maintain;
 mod preflight;
 mod prepare;
@@ -24,6 +23,7 @@ use muster_api::operator::names::EXTENSION_FINALIZER;
 use muster_api::{Key, Kind, OwnerReference};
 use muster_fleet::apply::Memo;
 use muster_runtime::apply::{Arrivals, Engine, Place, Tracker};
+use muster_runtime::collect::Inquiry;
 use muster_runtime::health::Health;
 use muster_runtime::{Backoff, Cache, Client, Error, Queue, Request, Result, Scope};
 use parking_lot::Mutex;
@@ -51,6 +51,7 @@ pub struct Extensions<'a> {
     engine: Engine,
     tracker: Tracker,
     arrivals: Arrivals,
+    inquiry: Inquiry,
     memories: Mutex<HashMap<String, Memory>>,
 }
 
@@ -68,6 +69,9 @@ struct Memory {
     setback: Option<progress::Setback>,
     apply_retry: Option<Backoff>,
     failing_since: Option<Instant>,
+    ready_since: Option<Instant>,
+    /// This process has changed the release, so the published health may be that of another.
+    changed: bool,
 }
 
 /// Whose rights an extension's objects are written with.
@@ -117,6 +121,7 @@ impl<'a> Extensions<'a> {
         });
         let (engine, tracker, arrivals) =
             (Engine::new(client), Tracker::new(client, waker()), Arrivals::new(client, waker()));
+        let inquiry = Inquiry::new(client, waker());
         Self {
             client,
             options,
@@ -128,6 +133,7 @@ impl<'a> Extensions<'a> {
             engine,
             tracker,
             arrivals,
+            inquiry,
             memories: Mutex::default(),
         }
     }
@@ -153,15 +159,21 @@ impl<'a> Extensions<'a> {
         tokio::select! {
             () = self.cache.during(work) => {}
             () = pass_on_news => {}
+            () = self.inquiry.run(stop) => {}
             never = self.tracker.run() => match never {},
         }
+    }
+
+    fn stop_watching(&self, name: &str) {
+        self.tracker.track(name, Vec::new());
+        self.arrivals.wait_for(name, Vec::new());
+        self.inquiry.keep_only(name, &[]);
     }
 
     async fn reconcile(&self, name: String) -> Result<Option<Duration>> {
         let memory = self.memories.lock().remove(&name);
         let Some(mut extension) = self.cache.get(&Key::global(&name))? else {
-            self.tracker.track(&name, Vec::new());
-            self.arrivals.wait_for(&name, Vec::new());
+            self.stop_watching(&name);
             return Ok(None);
         };
         let meta = &extension.metadata;

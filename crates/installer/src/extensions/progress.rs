@@ -14,7 +14,6 @@ use muster_runtime::{Backoff, Result};
 use serde_json::Value;
 
 use super::choice::{self, Trial, Verdict, Wanted};
-use super::health::Health;
 use super::maintain::Outcome;
 use super::record::{Item, Pending, Undone};
 use super::status::Report;
@@ -22,10 +21,13 @@ use super::wishes::Wishes;
 use super::{Memory, Round};
 use crate::announce;
 use crate::catalogs::Offer;
+use crate::health::Health;
 use crate::trouble::{Stage, Trouble};
 
 const RETRY_CLUSTER: Backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(15));
 const RETRY_REGISTRY: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(120));
+/// How long a new version must stay ready. A pod without a readiness probe is ready until it first exits.
+const PROOF: Duration = Duration::from_secs(5);
 
 /// A preparation that failed. It is not repeated until something has changed, or its time has come.
 pub struct Setback {
@@ -37,12 +39,19 @@ pub struct Setback {
     backoff: Backoff,
 }
 
+impl Memory {
+    fn begin_anew(&mut self) {
+        (self.failing_since, self.ready_since, self.changed) = (None, None, true);
+    }
+}
+
 impl Round<'_> {
     pub async fn advance(&self, memory: &mut Memory) -> Result<(Report, Option<Duration>)> {
         let spec = &self.extension.spec;
         loop {
             let mut outcome = self.maintain(memory).await?;
             if self.settle(memory, &mut outcome).await? {
+                memory.begin_anew();
                 continue;
             }
             let (offers, record) = (self.all.catalogs.offers(), &memory.record);
@@ -77,7 +86,10 @@ impl Round<'_> {
                 Err(trouble) => Some(trouble),
                 Ok((wanted, wishes)) => {
                     match self.pursue(&wanted, &wishes, &offers, memory, &mut outcome, &report).await? {
-                        Ok(true) => continue,
+                        Ok(true) => {
+                            memory.begin_anew();
+                            continue;
+                        }
                         other => other.err(),
                     }
                 }
@@ -99,6 +111,8 @@ impl Round<'_> {
         let (vault, name) = (self.vault(), &self.owner.name);
         let failing = matches!(outcome.health, Health::Failed(..));
         memory.failing_since = failing.then(|| memory.failing_since.unwrap_or_else(Instant::now));
+        let ready = outcome.health == Health::Ready;
+        memory.ready_since = ready.then(|| memory.ready_since.unwrap_or_else(Instant::now));
         let Some(Pending { release, since, guarded }) = memory.record.pending.clone() else {
             if !memory.pruned && outcome.failure.is_none() && memory.record.installed.is_some() {
                 let inventory = self.prune(&memory.record, &outcome.places).await?;
@@ -112,6 +126,8 @@ impl Round<'_> {
         };
         let grace_left =
             memory.failing_since.map(|since| self.all.options.upgrade_grace.saturating_sub(since.elapsed()));
+        let proof = PROOF.min(self.all.options.upgrade_grace);
+        let proof_left = memory.ready_since.map(|since| proof.saturating_sub(since.elapsed()));
         let trial = Trial {
             upgrade: memory.record.installed.is_some(),
             guarded,
@@ -121,6 +137,7 @@ impl Round<'_> {
                 .map(|(trouble, hopeless)| (trouble.message.as_str(), *hopeless)),
             health: &outcome.health,
             failing_too_long: grace_left == Some(Duration::ZERO),
+            ready_long_enough: proof_left == Some(Duration::ZERO),
             running_for: Timestamp::now().duration_since(since).try_into().unwrap_or_default(),
             deadline: Duration::from_secs(
                 60 * u64::from(self.extension.spec.progress_deadline_minutes.unwrap_or(10).unsigned_abs()),
@@ -131,6 +148,7 @@ impl Round<'_> {
             Verdict::Wait => {
                 left.into_iter()
                     .chain(grace_left)
+                    .chain(proof_left)
                     .filter(|pause| !pause.is_zero())
                     .for_each(|pause| outcome.wake_in(pause));
                 return Ok(false);
@@ -152,7 +170,7 @@ impl Round<'_> {
                 self.fall_back(memory).await?;
             }
         }
-        (memory.record.pending, memory.pruned, memory.failing_since) = (None, false, None);
+        (memory.record.pending, memory.pruned) = (None, false);
         vault.save(&memory.record).await?;
         announce(self.all.news);
         Ok(true)
@@ -215,7 +233,7 @@ impl Round<'_> {
                         let working = record.installed.is_some() && outcome.health == Health::Ready;
                         let guarded = record.pending.as_ref().map_or(working, |pending| pending.guarded);
                         memory.record.inventory.extend(objects.iter().map(Item::of));
-                        (memory.objects, memory.failing_since) = ((release.chunks.clone(), objects), None);
+                        memory.objects = (release.chunks.clone(), objects);
                         memory.record.pending = Some(Pending { release, since: Timestamp::now(), guarded });
                         return vault.save(&memory.record).await.map(|()| Ok(true));
                     }

@@ -67,8 +67,7 @@ impl Round<'_> {
         if ![EXTENSION_FINALIZER, INHERITED_FINALIZER].iter().any(|name| meta.has_finalizer(name)) {
             return Ok(None);
         }
-        self.all.tracker.track(&meta.name, Vec::new());
-        self.all.arrivals.wait_for(&meta.name, Vec::new());
+        self.all.stop_watching(&meta.name);
         let record = match vault.load().await {
             Err(muster_runtime::Error::Undecodable { .. }) => Record::default(),
             other => other?,
@@ -131,21 +130,8 @@ impl Round<'_> {
         }
         if crds == Crds::Keep || (crds == Crds::KeepUsed && self.may_have_objects(&live.value()).await?) {
             tracing::info!("extension {}: keeping {place}", self.owner.name);
-            // One that upstream installed, and that was never taken over, still names its owner.
-            let owners: Vec<_> = live
-                .meta()
-                .owner_references
-                .into_iter()
-                .filter(|owner| owner.uid != self.owner.uid)
-                .collect();
-            if owners.len() < live.meta().owner_references.len() {
-                client
-                    .send(&Request::merge(
-                        CRD,
-                        &place.key,
-                        &live.meta().guard(json!({"metadata": {"ownerReferences": owners}})),
-                    ))
-                    .await?;
+            if let Some(patch) = parting_patch(&live.value(), &self.owner.uid) {
+                client.send(&Request::merge(CRD, &place.key, &live.meta().guard(patch))).await?;
             }
             return Ok(Fate::Kept);
         }
@@ -183,4 +169,39 @@ enum Fate {
     Gone,
     Going,
     Kept,
+}
+
+/// What lets a CRD outlive its operator, if it needs anything.
+fn parting_patch(crd: &Value, owner: &str) -> Option<Value> {
+    let mut patch = json!({});
+    // One that upstream installed, and that was never taken over, still names its owner.
+    let owners = items(&crd["metadata"]["ownerReferences"]);
+    if owners.iter().any(|other| other["uid"] == owner) {
+        patch["metadata"]["ownerReferences"] =
+            owners.iter().filter(|other| other["uid"] != owner).cloned().collect();
+    }
+    // With its conversion webhook gone, a list in another version fails, and no namespace that holds an
+    // object can be deleted. If all are stored in one version, serving only that needs no conversion.
+    if let [stored] = items(&crd["status"]["storedVersions"])
+        && crd["spec"]["conversion"]["strategy"] == "Webhook"
+    {
+        let mut versions = items(&crd["spec"]["versions"]).to_vec();
+        versions.iter_mut().for_each(|version| version["served"] = (version["name"] == *stored).into());
+        patch["spec"] = json!({"versions": versions, "conversion": {"strategy": "None", "webhook": null}});
+    }
+    (patch != json!({})).then_some(patch)
+}
+
+#[test]
+fn a_kept_crd_stops_needing_its_webhook_unless_objects_are_stored_in_several_versions() {
+    let crd = |stored: Value| {
+        let versions = ["v1", "v2"].map(|name| json!({"name": name, "served": true}));
+        json!({"spec": {"conversion": {"strategy": "Webhook"}, "versions": versions}, "status": {"storedVersions": stored}})
+    };
+    assert_eq!(parting_patch(&crd(json!(["v1", "v2"])), "us"), None);
+    assert_eq!(
+        parting_patch(&crd(json!(["v1"])), "us").unwrap()["spec"],
+        json!({"conversion": {"strategy": "None", "webhook": null},
+               "versions": [{"name": "v1", "served": true}, {"name": "v2", "served": false}]})
+    );
 }

@@ -12,8 +12,8 @@ use muster_api::operator::v1alpha1;
 use muster_api::{Condition, Truth};
 
 use super::choice::Deprecations;
-use super::health::Health;
 use super::record::Bundle;
+use crate::health::Health;
 use crate::trouble::{INVALID_CONFIGURATION, PAST_DEADLINE, Stage, Trouble, UNDONE};
 
 /// As a cause: nothing is wrong, but something else must come first.

@@ -3,6 +3,7 @@
 //! The diagnoser says what it wants, that is fetched, and it is asked again until it wants nothing. So
 //! only what a chain needs is read, and what may not be read is noted and done without.
 
+mod inquiry;
 mod resources;
 mod survey;
 
@@ -18,6 +19,7 @@ use muster_diagnose::{Focus, Report, Snapshot, Subject, Want, diagnose, kinds};
 use parking_lot::Mutex;
 use serde_json::Value;
 
+pub use self::inquiry::{Inquiry, Opinion};
 use crate::{Client, Discovery, Error, Request, Result, Scope};
 
 /// Each link of a chain takes a round or two.

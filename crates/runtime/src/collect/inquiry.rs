@@ -1,4 +1,4 @@
-//! Asks the diagnoser about applied objects that are not ready, and keeps its answers for their works.
+//! Asks the diagnoser about applied objects that are not ready, and keeps its answers for their owners.
 //!
 //! It has a queue of its own, so a slow log never holds up a delivery. While an object is in question,
 //! the pods and events of its namespace are watched; a ready object costs nothing.
@@ -9,14 +9,15 @@ use std::time::{Duration, Instant};
 
 use muster_api::builtin::{EVENT, POD};
 use muster_diagnose::{Finding, Focus};
-use muster_runtime::apply::Place;
-use muster_runtime::collect::Collector;
-use muster_runtime::watch::{Event, follow};
-use muster_runtime::{Client, Queue, Result, Scope};
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::AbortOnDropHandle;
+
+use super::Collector;
+use crate::apply::Place;
+use crate::watch::{Event, follow};
+use crate::{Client, Queue, Result, Scope};
 
 const WORKERS: usize = 4;
 /// Most objects are ready by the first look, and one that changes all the time is looked at no oftener.
@@ -49,7 +50,7 @@ pub struct Inquiry {
 }
 
 struct Case {
-    works: BTreeSet<String>,
+    owners: BTreeSet<String>,
     /// The object's UID and generation.
     revision: [Value; 2],
     opened: Instant,
@@ -67,7 +68,7 @@ fn is_same(a: &Finding, b: &Finding) -> bool {
 }
 
 impl Case {
-    /// Returns whether the work has something new to say. A cause that stays keeps its first wording, or
+    /// Returns whether the owner has something new to say. A cause that stays keeps its first wording, or
     /// every restart and every new pod would be a write to the hub.
     fn learn(&mut self, found: Option<Finding>, now: Instant) -> bool {
         let lingers = |new: &Finding| {
@@ -114,12 +115,12 @@ impl Inquiry {
 
     pub async fn run(&self, stop: &CancellationToken) {
         stop.run_until_cancelled(self.queue.run(WORKERS, stop, |place| Box::pin(self.look(place)))).await;
-        // The works' own queue decides when the role has stopped.
+        // The owners' own queue decides when the role has stopped.
         std::future::pending().await
     }
 
-    /// What is known so far. The work is woken when that changes.
-    pub fn consult(&self, work: &str, place: &Place, object: &Value, ready: bool) -> Opinion {
+    /// What is known so far. The owner is woken when that changes.
+    pub fn consult(&self, owner: &str, place: &Place, object: &Value, ready: bool) -> Opinion {
         let mut cases = self.cases.lock();
         let revision = ["uid", "generation"].map(|field| object["metadata"][field].clone());
         let on_probation = |case: &Case| {
@@ -132,9 +133,9 @@ impl Inquiry {
         let mut case = match old {
             Some(case) if case.revision == revision => case,
             _ => {
-                let (works, inherited) = old.map(|old| (old.works, old.finding)).unwrap_or_default();
+                let (owners, inherited) = old.map(|old| (old.owners, old.finding)).unwrap_or_default();
                 Case {
-                    works,
+                    owners,
                     revision,
                     opened: Instant::now(),
                     looked: None,
@@ -145,7 +146,7 @@ impl Inquiry {
                 }
             }
         };
-        case.works.insert(work.into());
+        case.owners.insert(owner.into());
         if std::mem::replace(&mut case.ready, ready) != ready {
             self.queue.add(place.clone());
         }
@@ -158,11 +159,11 @@ impl Inquiry {
         opinion
     }
 
-    /// Ends the work's interest in all but these.
-    pub fn keep_only(&self, work: &str, places: &[&Place]) {
+    /// Ends the owner's interest in all but these.
+    pub fn keep_only(&self, owner: &str, places: &[&Place]) {
         let mut cases = self.cases.lock();
         cases.retain(|place, case| {
-            places.contains(&place) || !case.works.remove(work) || !case.works.is_empty()
+            places.contains(&place) || !case.owners.remove(owner) || !case.owners.is_empty()
         });
         self.lookouts
             .lock()
@@ -195,7 +196,7 @@ impl Inquiry {
         let (mut cases, now) = (self.cases.lock(), Instant::now());
         let Some(case) = cases.get_mut(&place) else { return Ok(None) };
         if case.revision == revision && case.learn(report.findings.into_iter().find(Finding::is_firm), now) {
-            case.works.iter().for_each(|work| (self.wake)(work));
+            case.owners.iter().for_each(|owner| (self.wake)(owner));
         }
         Ok(Some(case.patience(now)))
     }
@@ -236,7 +237,7 @@ mod tests {
         let start = Instant::now();
         let inherited = finding("old-0", "exec /a: exec format error");
         let mut case = Case {
-            works: BTreeSet::new(),
+            owners: BTreeSet::new(),
             revision: Default::default(),
             opened: start,
             looked: None,
