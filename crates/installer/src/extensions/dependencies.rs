@@ -74,10 +74,11 @@ impl Round<'_> {
     }
 
     /// At exactly the version that was solved for, and with no more rights than the extension that needs it.
+    /// Its bundle may declare needs that the catalog left out, so it may install those in turn.
     fn extension_for(&self, added: &Addition) -> Value {
         let (meta, spec, resource) =
             (&self.extension.metadata, &self.extension.spec, ClusterExtension::RESOURCE);
-        let mut annotations = json!({REQUIRED_BY: meta.name});
+        let mut annotations = json!({REQUIRED_BY: meta.name, DEPENDENCIES: "install"});
         meta.annotation(CHECK_IMAGES).into_iter().for_each(|value| annotations[CHECK_IMAGES] = value.into());
         let catalog = json!({"packageName": added.bundle.package, "version": added.bundle.shown_version(),
                              "selector": {"matchLabels": {CATALOG_NAME: added.catalog}}});
