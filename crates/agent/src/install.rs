@@ -114,6 +114,11 @@ fn reporting_rules() -> Vec<Value> {
         rule("", &["nodes", "namespaces"], READ),
         // To explain a claim that gets no volume. The rest that the diagnoser reads comes with `admin`.
         rule("storage.k8s.io", &["storageclasses"], &["get", "list"]),
+        // To check a work that asks for it.
+        rule("", &["persistentvolumes"], &["list"]),
+        rule("node.k8s.io", &["runtimeclasses"], &["get"]),
+        rule("config.openshift.io", &["imagedigestmirrorsets", "imagetagmirrorsets"], &["list"]),
+        rule("operator.openshift.io", &["imagecontentsourcepolicies"], &["list"]),
         rule(muster_api::cluster::GROUP, &["clusterclaims"], READ),
         rule("about.k8s.io", &["clusterproperties"], READ),
         rule("config.openshift.io", &["clusterversions", "infrastructures"], &["get"]),

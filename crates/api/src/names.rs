@@ -71,6 +71,8 @@ pub mod annotation {
 
     /// What may be done with an object that exists already: `always`, `if-same` or `never` adopt it.
     pub const ADOPT: &str = "muster.dev/adopt";
+    /// `true` has the agent check each change of the work, and apply none of it while it would fail.
+    pub const CHECK: &str = "muster.dev/check";
     /// `repair`, or only `report`.
     pub const DRIFT: &str = "muster.dev/drift";
     /// The works of the same cluster, or the replica sets that made them, that must be healthy first.

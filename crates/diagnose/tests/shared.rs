@@ -1,5 +1,7 @@
 //! The labelled cases in `../shared/diagnosis`.
 
+#[path = "shared/forecasts.rs"]
+mod forecasts;
 #[path = "diagnosis/scoring.rs"]
 mod scoring;
 

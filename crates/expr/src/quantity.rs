@@ -31,6 +31,10 @@ impl Quantity {
         self.nanos
     }
 
+    pub fn times(self, count: i64) -> Self {
+        Self { nanos: self.nanos.saturating_mul(count.into()), ..self }
+    }
+
     pub(crate) fn from_nanos(nanos: i128) -> Self {
         Self { nanos, style: Style::Decimal }
     }

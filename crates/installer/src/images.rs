@@ -5,8 +5,9 @@ use std::convert::Infallible;
 use muster_api::builtin::{CONFIG_MAP, SECRET};
 use muster_api::data::ConfigMap;
 use muster_api::operator::names::{NAMESPACE, REGISTRY_SETTINGS};
-use muster_api::{Key, Object, Resource};
+use muster_api::{Key, Object};
 use muster_catalog::text;
+use muster_preflight::add_cluster_mirrors;
 use muster_registry::{Puller, Reference, Settings};
 use muster_runtime::{Cache, Client, Scope};
 use serde_json::Value;
@@ -14,17 +15,6 @@ use serde_json::Value;
 use crate::extensions::NOT_A_RECORD;
 use crate::trouble::{Stage, Trouble};
 use crate::{News, Options, announce, own};
-
-const MIRROR_SETS: [Resource; 3] = [
-    Resource::cluster_scoped("config.openshift.io", "v1", "ImageDigestMirrorSet", "imagedigestmirrorsets"),
-    Resource::cluster_scoped("config.openshift.io", "v1", "ImageTagMirrorSet", "imagetagmirrorsets"),
-    Resource::cluster_scoped(
-        "operator.openshift.io",
-        "v1alpha1",
-        "ImageContentSourcePolicy",
-        "imagecontentsourcepolicies",
-    ),
-];
 
 pub struct Images<'a> {
     client: &'a Client,
@@ -84,13 +74,7 @@ impl<'a> Images<'a> {
         for secret in &found {
             settings.credentials.add_secret(secret)?;
         }
-        for resource in &MIRROR_SETS {
-            let sets = match self.client.list::<Value>(&Scope::all(resource)).await {
-                Err(error) if error.is_not_found() => continue,
-                other => other?,
-            };
-            sets.iter().try_for_each(|set| settings.mirrors.add_mirror_set(set))?;
-        }
+        add_cluster_mirrors::<Trouble>(self.client, &mut settings.mirrors).await?;
         if let Some(map) = self.client.get(CONFIG_MAP, &own(REGISTRY_SETTINGS)).await? {
             configure(&mut settings, &map)?;
         }

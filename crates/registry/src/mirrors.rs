@@ -84,6 +84,12 @@ impl Mirrors {
         Ok(())
     }
 
+    /// Looks for what is named under `source` at `location`, and never at `source` itself.
+    pub fn relocate(&mut self, origin: &str, source: &str, location: &str) -> Result<()> {
+        let location = checked(origin, location, false)?;
+        self.rule(origin, source).map(|rule| rule.location = location)
+    }
+
     /// Adds a `registries.conf`, whose tables replace earlier ones of the same prefix. `origin` is for messages.
     pub fn add_registries_conf(&mut self, origin: &str, content: &str) -> Result<()> {
         #[derive(Default, Deserialize)]

@@ -48,6 +48,11 @@ impl Works<'_> {
         }
         memory.begin(&work, self.arrivals.take_arrived(name));
         let mut items = self.resolve(&work, memory).await?;
+        if let Some(objection) = Box::pin(self.preflight(&work, &items, memory)).await? {
+            let work = self.secure(&work).await?;
+            self.report(work.clone(), objection.status(&work)).await?;
+            return Ok(Some(memory.recheck.pause()));
+        }
         self.claim(name, Some((&work, &items)));
 
         let resumed = record.is_some() && memory.memos.is_empty();

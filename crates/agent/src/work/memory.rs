@@ -11,6 +11,7 @@ use muster_runtime::{Backoff, Result};
 use super::item::Item;
 
 const RETRY: Backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(60));
+const RECHECK: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_secs(30));
 
 pub struct Memory {
     /// The work's UID and generation that the failures belong to.
@@ -26,6 +27,10 @@ pub struct Memory {
     pub failures: BTreeMap<usize, Failure>,
     retry_at: Option<Instant>,
     backoff: Backoff,
+    /// Between checks of a change that is held back.
+    pub recheck: Backoff,
+    /// This generation has passed its check, so what it has applied since is not held against it.
+    pub checked: bool,
     /// Until then, a kind that is missing is probably one that this work has just defined.
     pub defining_until: Option<Instant>,
     /// The record was made beside a finalizer that was never stored, so nothing was applied under it.
@@ -45,6 +50,8 @@ impl Default for Memory {
             failures,
             retry_at,
             backoff: RETRY,
+            recheck: RECHECK,
+            checked: false,
             defining_until,
             record_is_unused: false,
         }
@@ -55,7 +62,11 @@ impl Memory {
     /// Drops the failures if they are due for another try, or if what caused them may have changed.
     pub fn begin(&mut self, work: &ManifestWork, arrived: bool) {
         let revision = (work.metadata.uid.clone(), work.metadata.generation);
-        let changed = std::mem::replace(&mut self.revision, revision) != self.revision || arrived;
+        let revised = std::mem::replace(&mut self.revision, revision) != self.revision;
+        if revised {
+            (self.recheck, self.checked) = (RECHECK, false);
+        }
+        let changed = revised || arrived;
         if changed {
             self.backoff.reset();
             self.clearances.clear();

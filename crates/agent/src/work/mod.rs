@@ -8,6 +8,7 @@ mod item;
 mod memory;
 mod object;
 mod operator;
+mod preflight;
 mod sharing;
 mod withdraw;
 

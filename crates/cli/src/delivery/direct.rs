@@ -117,7 +117,11 @@ fn unreadable(purpose: &str) -> Trouble {
 }
 
 /// The manifests as the cluster gets them, but for sealing.
-fn varied(order: &Order, parcel: &Parcel, cluster: Option<&ManagedCluster>) -> Result<Vec<Value>, Trouble> {
+pub fn varied(
+    order: &Order,
+    parcel: &Parcel,
+    cluster: Option<&ManagedCluster>,
+) -> Result<Vec<Value>, Trouble> {
     let mut manifests = parcel.manifests().to_vec();
     if let Some(file) = &order.variations {
         let cluster = cluster.ok_or_else(|| unreadable("to choose its variations"))?;

@@ -5,7 +5,7 @@ pub mod board;
 pub mod change;
 pub mod destination;
 pub mod direct;
-mod helm;
+pub mod helm;
 pub mod manifest;
 mod naming;
 pub mod order;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
-use muster_api::names::annotation::{ADOPT, AFTER, DRIFT};
+use muster_api::names::annotation::{ADOPT, AFTER, CHECK, DRIFT};
 use muster_diagnose::input;
 use muster_fleet::variation::Variations;
 use serde_json::{Value, json};
@@ -36,6 +36,9 @@ pub struct Flags {
     /// Apply only once this other delivery is healthy on the same cluster; repeats
     #[arg(long, value_name = "NAME", value_delimiter = ',')]
     after: Vec<String>,
+    /// Have each agent run `muster check` on its cluster, and apply nothing while that finds a fault
+    #[arg(long)]
+    agent_check: bool,
     /// Patches that make the manifests differ between clusters, as YAML or JSON
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     variations: Option<PathBuf>,
@@ -78,7 +81,12 @@ impl Flags {
             }
         }
         let after = (!after.is_empty()).then(|| Vec::from_iter(after).join(","));
-        for (key, value) in [(ADOPT, self.adopt), (DRIFT, self.drift), (AFTER, after)] {
+        for (key, value) in [
+            (ADOPT, self.adopt),
+            (DRIFT, self.drift),
+            (AFTER, after),
+            (CHECK, self.agent_check.then(|| "true".into())),
+        ] {
             for parcel in parcels.iter_mut().filter(|_| value.is_some()) {
                 parcel.annotate(key, value.as_deref());
             }

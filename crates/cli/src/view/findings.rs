@@ -51,6 +51,15 @@ fn gap(gap: &Gap) -> String {
 }
 
 pub fn text(report: &Report) -> String {
+    laid_out(report, NOTHING, "Not seen")
+}
+
+/// For what has yet to happen. `fine` is said if there is no finding.
+pub fn forecast(report: &Report, fine: &str) -> String {
+    laid_out(report, fine, "Not checked")
+}
+
+fn laid_out(report: &Report, fine: &str, gaps: &str) -> String {
     let mut out = String::new();
     for finding in &report.findings {
         let _ = writeln!(out, "{}\n[{}]", finding.summary, label(finding));
@@ -73,14 +82,14 @@ pub fn text(report: &Report) -> String {
         out.push('\n');
     }
     if report.findings.is_empty() {
-        let _ = writeln!(out, "{NOTHING}\n");
+        let _ = writeln!(out, "{fine}\n");
     }
     let noise =
         report.noise.iter().flat_map(|noise| [format!("> {}", noise.text), noise.why.clone()]).collect();
     for (title, lines) in [
         ("Still settling", report.settling.clone()),
         ("Harmless", noise),
-        ("Not seen", report.not_seen.iter().map(gap).collect()),
+        (gaps, report.not_seen.iter().map(gap).collect()),
     ] {
         if !lines.is_empty() {
             let _ = writeln!(out, "{title}:\n  {}\n", lines.join("\n  "));

@@ -37,3 +37,21 @@ async fn a_service_answers_other_pods_and_the_api_server() {
     let proxied = Request::get(SERVICE, &Key::new("serves", "site")).join("proxy").join("index.html");
     assert_eq!(&scene.cluster.client.send(&proxied).await.unwrap().body[..], b"pushed and served\n");
 }
+
+#[tokio::test]
+async fn images_are_checked_under_the_name_that_the_nodes_have_for_the_registry() {
+    let scene = Scene::new("checked").await;
+    let absent = "127.0.0.1:5000/busybox:absent";
+    for (api, line, image, code, words) in [
+        (&scene.cluster, "check -f -", BUSYBOX, 0, "Nothing would go wrong"),
+        (&scene.cluster, "check -f -", absent, 1, "image-not-found"),
+        (&scene.hub, "apply -f - --to cluster1", absent, 1, "nothing was applied"),
+    ] {
+        let manifest = deployment("app", image, "true").to_string();
+        muster_with(line, &manifest, |it| {
+            it.env("KUBECONFIG", &api.kubeconfig).env_remove("MUSTER_NO_IMAGE_CHECK")
+        })
+        .await
+        .says(code, &[words]);
+    }
+}

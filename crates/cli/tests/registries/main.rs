@@ -2,6 +2,7 @@
 //! `docker-registry`, and fail without it: `cargo test --workspace --test registries`.
 
 mod catalogs;
+mod checking;
 mod lifecycle;
 mod refusals;
 #[path = "../fleet/shop.rs"]

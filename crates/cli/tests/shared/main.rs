@@ -101,3 +101,20 @@ async fn each_real_bundle_is_applied_or_refused_for_a_dependency_or_a_malformed_
     assert_eq!(unexplained.take(), [""; 0]);
     stage.rig.assert_quiet().await;
 }
+
+#[tokio::test]
+async fn an_offline_check_of_the_real_bundles_raises_only_real_faults() {
+    let packages = folders(&Path::new(env!("CARGO_MANIFEST_DIR")).join("../../../shared/operators/bundles"));
+    let rendered = packages.iter().flat_map(|package| folders(package));
+    let check = async |folder: PathBuf| {
+        let outcome =
+            muster_with(&format!("check --offline -n ops -o json -f {}", folder.display()), "", |it| it)
+                .await;
+        let findings = outcome.json()["findings"].as_array().unwrap_or_else(|| panic!("{outcome:?}")).clone();
+        findings.iter().map(|it| text(&it["summary"]).to_owned()).collect::<Vec<_>>()
+    };
+    let found: Vec<_> = stream::iter(rendered).map(check).buffered(2).collect().await;
+    // That bundle ships an object which its own CRD refuses.
+    let real = "Secret.ecr.mobb.redhat.com ops/ecr-secret is not valid: spec.region is required.";
+    assert_eq!((found.len(), found.concat()), (26, vec![real.to_owned()]));
+}

@@ -39,7 +39,7 @@ pub fn read(Member { name, role, bytes, named }: Member, snapshot: &mut Snapshot
         Role::Text if text.contains('\0') && named => return Err(Error::NotText(name)),
         Role::Text => {
             // Whole objects are taken as a dump. Anything else has been through a person's hands.
-            let mut whole = Snapshot::default();
+            let mut whole = snapshot.blank();
             let parts = marked_logs(&text, &source, &mut whole);
             let outcome: Result<Vec<_>, _> =
                 parts.iter().map(|part| objects(part, &source, &mut whole)).collect();
@@ -67,7 +67,7 @@ pub fn read(Member { name, role, bytes, named }: Member, snapshot: &mut Snapshot
                     );
                 }
                 _ if large => return Err(Error::TooLarge(name, format!("{} MiB of text", TEXT_BYTES / MIB))),
-                _ => snapshot.absorb(paste::read(&name, &text)),
+                _ => snapshot.absorb(paste::read_into(snapshot.blank(), &name, &text)),
             }
         }
     }

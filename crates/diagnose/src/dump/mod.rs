@@ -58,21 +58,26 @@ pub enum Error {
 }
 
 /// The path `-` stands for `stdin`.
-pub fn read(paths: &[PathBuf], mut stdin: impl Read) -> Result<Snapshot, Error> {
-    let mut snapshot = Snapshot::default();
+pub fn read(paths: &[PathBuf], stdin: impl Read) -> Result<Snapshot, Error> {
+    let snapshot = read_into(Snapshot::default(), paths, stdin)?;
+    if is_only_manifests(&snapshot) {
+        let names: Vec<_> = paths.iter().map(|path| name_of(path)).collect();
+        return Err(Error::NoStatus(names.join(", ")));
+    }
+    Ok(snapshot)
+}
+
+/// Also takes manifests, which have no status.
+pub fn read_into(mut snapshot: Snapshot, paths: &[PathBuf], mut stdin: impl Read) -> Result<Snapshot, Error> {
     for path in paths {
         let name = name_of(path);
-        let read = read_one(|found| sources::each(path, &name, &mut stdin, found))?;
+        let read = read_one(&snapshot, |found| sources::each(path, &name, &mut stdin, found))?;
         if read.is_empty() {
             let damage =
                 read.skipped().next().map_or(String::new(), |gap| format!(" ({}: {})", gap.what, gap.why));
             return Err(Error::Empty(name, damage));
         }
         snapshot.absorb(read);
-    }
-    if is_only_manifests(&snapshot) {
-        let names: Vec<_> = paths.iter().map(|path| name_of(path)).collect();
-        return Err(Error::NoStatus(names.join(", ")));
     }
     Ok(snapshot)
 }
@@ -96,13 +101,14 @@ fn is_only_manifests(snapshot: &Snapshot) -> bool {
 
 /// One thread finds and unpacks the files while others parse them.
 fn read_one(
+    like: &Snapshot,
     find: impl FnOnce(&mut dyn FnMut(Member)) -> Result<Vec<(String, String)>, Error>,
 ) -> Result<Snapshot, Error> {
     let (sender, receiver) = sync_channel::<Member>(2);
     let receiver = Mutex::new(receiver);
     let next = || receiver.lock().ok()?.recv().ok();
     let parse = || {
-        let (mut snapshot, mut outcome) = (Snapshot::default(), Ok(()));
+        let (mut snapshot, mut outcome) = (like.blank(), Ok(()));
         while let Some(member) = next() {
             outcome = outcome.and_then(|()| file::read(member, &mut snapshot));
         }

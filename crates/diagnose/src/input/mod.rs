@@ -84,6 +84,13 @@ pub fn read_values(path: &Path) -> Result<Vec<Value>, Error> {
     Ok(trees.into_iter().map(|tree| tree.value).filter(|value| !value.is_null()).collect())
 }
 
+/// Reads one file of text.
+pub fn read_text(path: &Path) -> Result<String, Error> {
+    let name = path.display().to_string();
+    let bytes = Reader::default().load(&name, files::open(path)?)?;
+    text::decode(&bytes).map(Into::into).map_err(|fault| fault.in_file(&name))
+}
+
 fn is_stdin(path: &Path) -> bool {
     path.as_os_str() == "-"
 }

@@ -30,7 +30,7 @@ pub fn parse(name: &str, bytes: &[u8], budget: &mut Budget) -> Result<Vec<Tree>,
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Fault> {
+pub fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, Fault> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     let bad = if malformed { text.find(['\0', char::REPLACEMENT_CHARACTER]) } else { text.find('\0') };
     if let Some(offset) = bad {

@@ -29,6 +29,10 @@ use crate::{Snapshot, Subject};
 const WRAPPED_LINES: usize = 12;
 
 pub fn read(name: &str, text: &str) -> Snapshot {
+    read_into(Snapshot::default(), name, text)
+}
+
+pub(crate) fn read_into(mut snapshot: Snapshot, name: &str, text: &str) -> Snapshot {
     let text = plain(text);
     let text = if text.contains("PRIVATE KEY") { redact(&text).into() } else { text };
     let lines = lines::of(&text);
@@ -38,7 +42,6 @@ pub fn read(name: &str, text: &str) -> Snapshot {
         at += reader.step(&lines[at..]);
     }
     reader.end_passage();
-    let mut snapshot = Snapshot::default();
     reader.pieces.assemble(&mut snapshot, &reader.source);
     snapshot.listeners = sockets::listeners(&text);
     snapshot.logs = reader.passages;

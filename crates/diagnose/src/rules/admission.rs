@@ -35,7 +35,7 @@ fn quota(clue: &Clue) -> Option<Verdict> {
     }))
 }
 
-fn exceeds(name: &str, namespace: &str, figures: &str) -> Verdict {
+pub fn exceeds(name: &str, namespace: &str, figures: &str) -> Verdict {
     let remedy = format!(
         "Raise the quota (`kubectl describe quota {}{}`), free some of it, or ask for less.",
         word(name),

@@ -33,7 +33,7 @@ fn webhook(clue: &Clue) -> Option<Verdict> {
     Some(verdict.quoting(&quote).because(&clue.source, clue.excerpt(900)))
 }
 
-fn unanswered(name: &str, service: &Subject) -> Verdict {
+pub fn unanswered(name: &str, service: &Subject) -> Verdict {
     let named = !service.name.is_empty();
     let what = format!(
         "is blocked by the webhook {name}, which does not answer{}",

@@ -23,9 +23,12 @@ mod scheduling;
 mod security;
 mod storage;
 
-pub use self::apis::dead_webhook;
+pub use self::admission::exceeds;
+pub use self::apis::{dead_webhook, unanswered};
 pub use self::config::references;
 pub use self::fleet::relayed;
+pub use self::scheduling::{tainted, unselected, without_nodes};
+pub use self::security::{breaches, denied};
 use crate::cause::Depth;
 use crate::clue::{Clue, Scene};
 use crate::snapshot::Object;

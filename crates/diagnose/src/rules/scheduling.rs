@@ -10,6 +10,7 @@ use super::{Area, ports};
 use crate::Cause::*;
 use crate::cause::{Depth, Stage};
 use crate::clue::{Clue, Scene};
+use crate::fit::required_terms;
 use crate::graph::selects;
 use crate::snapshot::{Fields, Object, quantity};
 use crate::symptom::{heading, pod::stage};
@@ -41,7 +42,7 @@ fn no_nodes(clue: &Clue) -> Option<Verdict> {
     )
 }
 
-fn without_nodes() -> Verdict {
+pub fn without_nodes() -> Verdict {
     let remedy = "Add a node, or find why none has registered (`kubectl get nodes`, `kubectl get csr`).";
     Verdict::new(NoNodes, "cannot be scheduled: the cluster has no nodes", remedy).fault("cluster")
 }
@@ -181,7 +182,7 @@ fn short_of(scene: &Scene, resources: &[String]) -> Verdict {
     )
 }
 
-fn unselected(scene: &Scene) -> Verdict {
+pub fn unselected(scene: &Scene) -> Verdict {
     let spec = scene.object.map_or(&Value::Null, Object::pod_spec);
     let labels = spec.entries("nodeSelector").map(|(key, value)| format!("{key}={}", value.shown("")));
     let terms = required_terms(spec).iter().flat_map(|term| term.items("matchExpressions"));
@@ -206,11 +207,7 @@ fn unselected(scene: &Scene) -> Verdict {
     .fault(wanted)
 }
 
-fn required_terms(spec: &Value) -> &[Value] {
-    spec.items("affinity.nodeAffinity.requiredDuringSchedulingIgnoredDuringExecution.nodeSelectorTerms")
-}
-
-fn tainted(taints: &[String]) -> Verdict {
+pub fn tainted(taints: &[String]) -> Verdict {
     let names = some_of(taints, 4);
     let what = format!(
         "cannot be scheduled: every node that it could use has a taint that it does not tolerate{}",

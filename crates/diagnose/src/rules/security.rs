@@ -47,7 +47,7 @@ fn level(clue: &Clue) -> Option<Verdict> {
     Some(verdict.quoting(&clue.excerpt(300)).because(&clue.source, clue.excerpt(1200)))
 }
 
-fn denied(scene: &Scene, level: &str, checks: &str) -> Verdict {
+pub fn denied(scene: &Scene, level: &str, checks: &str) -> Verdict {
     let what = format!(
         "cannot have its pods: the namespace enforces Pod Security level {level}{}",
         around(", which they break by ", checks, "")
@@ -122,7 +122,7 @@ fn template(scene: &Scene, workload: &Object) -> Option<Verdict> {
 }
 
 /// The checks of the Pod Security Standards that workloads commonly fail.
-fn breaches(workload: &Object, level: &str) -> Vec<&'static str> {
+pub fn breaches(workload: &Object, level: &str) -> Vec<&'static str> {
     let spec = workload.pod_spec();
     let any = |test: &dyn Fn(&Value) -> bool| workload.containers().any(test);
     // A container's own setting overrides the pod's.

@@ -12,6 +12,7 @@ const CLUSTERS: &str = "cluster.open-cluster-management.io";
 const WORKS: &str = "work.open-cluster-management.io";
 const OLM_V0: &str = "operators.coreos.com";
 const OLM_V1: &str = "olm.operatorframework.io";
+const RBAC: &str = "rbac.authorization.k8s.io";
 const ADMISSION: &str = "admissionregistration.k8s.io";
 
 const fn local(name: &'static str, group: &'static str, plural: &'static str, short: &'static str) -> Kind {
@@ -40,6 +41,13 @@ const KINDS: &[Kind] = &[
     local("Job", "batch", "jobs", ""),
     local("CronJob", "batch", "cronjobs", "cj"),
     local("PodDisruptionBudget", "policy", "poddisruptionbudgets", "pdb"),
+    local("LimitRange", "", "limitranges", "limits"),
+    local("Role", RBAC, "roles", ""),
+    local("RoleBinding", RBAC, "rolebindings", ""),
+    global("ClusterRole", RBAC, "clusterroles", ""),
+    global("PersistentVolume", "", "persistentvolumes", "pv"),
+    global("PriorityClass", "scheduling.k8s.io", "priorityclasses", "pc"),
+    global("RuntimeClass", "node.k8s.io", "runtimeclasses", ""),
     global("Node", "", "nodes", "no"),
     global("Namespace", "", "namespaces", "ns"),
     global("StorageClass", "storage.k8s.io", "storageclasses", "sc"),

@@ -4,6 +4,7 @@
 pub mod kinds;
 mod object;
 mod slim;
+mod specs;
 mod want;
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
@@ -42,6 +43,8 @@ pub struct Snapshot {
     /// The newest time in the input, or for a live cluster the clock.
     pub(crate) now: Option<Timestamp>,
     pub(crate) live: bool,
+    /// Whether healthy objects keep their specs, which only a forecast needs.
+    pub(crate) specs: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -86,6 +89,16 @@ impl Snapshot {
         Self { now: Some(now), live: true, ..Self::default() }
     }
 
+    /// Objects that are added from now on keep what [`crate::preflight`] and [`crate::ports`] read.
+    pub fn keep_specs(&mut self) {
+        self.specs = true;
+    }
+
+    /// An empty one that keeps what this one does.
+    pub(crate) fn blank(&self) -> Self {
+        Self { specs: self.specs, ..Self::default() }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.objects.is_empty()
             && self.events.is_empty()
@@ -108,7 +121,8 @@ impl Snapshot {
             return;
         }
         let id = Subject::new(&kind, body.text("metadata.namespace"), body.text("metadata.name"));
-        self.secrets.extend(slim::slim(&kind, &mut body));
+        let slim = if self.specs { specs::slim_keeping_specs } else { slim::slim };
+        self.secrets.extend(slim(&kind, &mut body));
         self.put(Object { id, body, source: source.clone(), partial });
     }
 

@@ -85,6 +85,17 @@ pub fn truth(condition: &Value) -> Option<bool> {
 }
 
 impl Object {
+    /// One of which nothing else is known.
+    pub fn named(id: Subject) -> Self {
+        Self { id, body: Value::Null, source: "".into(), partial: true }
+    }
+
+    /// Of a ConfigMap or a Secret.
+    pub fn keys(&self) -> Vec<&str> {
+        let maps = ["data", "binaryData", "stringData", "sealedData"].into_iter();
+        maps.flat_map(|field| self.entries(field)).map(|(key, _)| key.as_str()).collect()
+    }
+
     pub fn is(&self, kind: &str) -> bool {
         self.id.kind == kind
     }

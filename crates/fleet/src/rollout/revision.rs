@@ -4,7 +4,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use muster_api::names::annotation::{ADOPT, AFTER, DRIFT, OUTCOME, ROLLED_BACK, SECRET_FROM, VARIATIONS};
+use muster_api::names::annotation::{
+    ADOPT, AFTER, CHECK, DRIFT, OUTCOME, ROLLED_BACK, SECRET_FROM, VARIATIONS,
+};
 use muster_api::names::label::REPLICA_SET;
 use muster_api::replica_set::ManifestWorkReplicaSet;
 use muster_api::{Key, Kind, Meta, Resource};
@@ -21,7 +23,7 @@ pub const KEPT: usize = 10;
 pub const COMPLETE: &str = "complete";
 pub const HALTED: &str = "halted";
 
-const ANNOTATIONS: [&str; 4] = [ADOPT, AFTER, DRIFT, VARIATIONS];
+const ANNOTATIONS: [&str; 5] = [ADOPT, AFTER, CHECK, DRIFT, VARIATIONS];
 const VALUES: [&str; 3] =
     ["/data", "/stringData", "/metadata/annotations/kubectl.kubernetes.io~1last-applied-configuration"];
 const WITHHELD: &str = "withheld";

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use muster_api::Condition;
 use muster_api::cluster::ManagedCluster;
-use muster_api::names::annotation::{ADOPT, AFTER, DRIFT};
+use muster_api::names::annotation::{ADOPT, AFTER, CHECK, DRIFT};
 use muster_api::names::cluster::FEATURES;
 use serde_json::Value;
 
@@ -16,11 +16,17 @@ const SEALED: &str = "sealed-values";
 const ADOPTION_LIMIT: &str = "adoption-limit";
 const REPORT_ONLY: &str = "report-only-drift";
 const ORDER: &str = "dependencies";
+const PREFLIGHT: &str = "preflight";
 /// The agent sets `Healthy` on its works.
 pub const HEALTH: &str = "health";
 
 pub fn advertised() -> Condition {
-    Condition::new(FEATURES, true, "Muster", [ADOPTION_LIMIT, ORDER, HEALTH, REPORT_ONLY, SEALED].join(", "))
+    Condition::new(
+        FEATURES,
+        true,
+        "Muster",
+        [ADOPTION_LIMIT, ORDER, HEALTH, PREFLIGHT, REPORT_ONLY, SEALED].join(", "),
+    )
 }
 
 pub fn has(cluster: &ManagedCluster, feature: &str) -> bool {
@@ -36,8 +42,12 @@ pub fn is_sealed(manifest: &Value) -> bool {
 }
 
 /// The annotations that can make a work need a feature: each with the value that does not, and the feature.
-pub const ANNOTATED: [(&str, &str, &str); 3] =
-    [(ADOPT, "always", ADOPTION_LIMIT), (DRIFT, "repair", REPORT_ONLY), (AFTER, "", ORDER)];
+pub const ANNOTATED: [(&str, &str, &str); 4] = [
+    (ADOPT, "always", ADOPTION_LIMIT),
+    (DRIFT, "repair", REPORT_ONLY),
+    (AFTER, "", ORDER),
+    (CHECK, "false", PREFLIGHT),
+];
 
 /// What a work with these annotations, and with or without sealed values, needs of its agent.
 pub fn needs(annotations: &BTreeMap<String, String>, sealed: bool) -> Vec<&'static str> {

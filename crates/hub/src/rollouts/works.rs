@@ -4,7 +4,7 @@
 //! that the template has dropped be removed.
 
 use jiff::Timestamp;
-use muster_api::names::annotation::{ADOPT, AFTER, AGENT_KEY, DRIFT, STAMP};
+use muster_api::names::annotation::{ADOPT, AFTER, AGENT_KEY, CHECK, DRIFT, STAMP};
 use muster_api::names::label::REPLICA_SET;
 use muster_api::work::ManifestWork;
 use muster_api::{Key, Kind, Meta, Resource};
@@ -78,7 +78,7 @@ impl Controller<'_> {
             metadata["labels"] = labels;
         }
         let mut annotations = metadata["annotations"].as_object().cloned().unwrap_or_default();
-        annotations.retain(|name, _| ![ADOPT, AFTER, DRIFT].contains(&name.as_str()));
+        annotations.retain(|name, _| ![ADOPT, AFTER, CHECK, DRIFT].contains(&name.as_str()));
         annotations.extend(blueprint.annotations.iter().map(|(name, value)| (name.clone(), json!(value))));
         annotations.insert(STAMP.into(), json!(stamp).to_string().into());
         metadata["annotations"] = annotations.into();

@@ -7,6 +7,7 @@ mod arrivals;
 mod converge;
 mod failure;
 mod install;
+mod rehearse;
 mod schema;
 mod tracker;
 

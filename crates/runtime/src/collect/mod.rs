@@ -58,6 +58,12 @@ impl Collector {
 }
 
 impl Collection<'_> {
+    /// For a forecast, which also reads the specs of what is well.
+    pub fn keeping_specs(mut self) -> Self {
+        self.snapshot.get_mut().keep_specs();
+        self
+    }
+
     /// Adds an object that the caller has read already.
     pub fn add(&self, resource: &Resource, mut object: Value) -> Subject {
         if let Some(fields) = object.as_object_mut() {

@@ -4,6 +4,7 @@
 
 mod clusters;
 mod placement;
+mod preflight;
 mod report;
 
 use serde_json::Value;
@@ -44,6 +45,8 @@ pub struct Args {
     patience: Patience,
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    checks: preflight::Checks,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -52,13 +55,17 @@ pub enum Goal {
     Healthy,
 }
 
-pub async fn run(Args { dry_run, wait, patience, flags }: Args, global: &Global) -> Result<(), Problem> {
+pub async fn run(
+    Args { dry_run, wait, patience, flags, checks }: Args,
+    global: &Global,
+) -> Result<(), Problem> {
     let order = flags.read(global)?;
     if dry_run {
         let output = if global.output == Format::Json { Format::Json } else { Format::Yaml };
         return Global { output, ..Global::default() }
             .print(&list_of(preview(&order, global).await?), String::new);
     }
+    checks.run(&order, global).await?;
     carry_out(&order, wait, &patience, global).await
 }
 

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
-use muster_lab::node::{Helper, PAUSE_IMAGE, REGISTRY_NAME, Requirements};
+use muster_lab::node::{Helper, PAUSE_IMAGE, REGISTRY, REGISTRY_NAME, Requirements};
 use muster_lab::{Lab, RegistrySpec};
 use muster_registry::{Image, Puller, Reference, Settings};
+use muster_runtime::Client;
+use muster_runtime::apply::install;
 
 use crate::problem::Problem;
 
@@ -25,6 +27,14 @@ pub async fn prepare(lab: &Lab, requirements: &Requirements) -> Result<(), Probl
     ] {
         let reference = Reference::parse(&format!("{}/{name}", registry.address)).map_err(Problem::failed)?;
         puller.push(&reference, &image).await.map_err(Problem::failed)?;
+    }
+    Ok(())
+}
+
+/// Tells whoever checks images for this cluster where its nodes' registry is on this machine.
+pub async fn announce_registry(lab: &Lab, client: &Client) -> Result<(), Problem> {
+    if let Some((address, _)) = lab.snapshot().registry(REGISTRY_NAME) {
+        install(client, vec![muster_preflight::local_registry(REGISTRY, &address)]).await?;
     }
     Ok(())
 }

@@ -91,6 +91,7 @@ async fn start(lab: &Lab, clusters: usize, nodes: Option<Requirements>) -> Resul
 
     let operators = members.iter().map(async |plane| {
         let (access, client) = connect(plane).await?;
+        nodes::announce_registry(lab, &client).await?;
         installer::start(lab, &plane.name, &client, &access.endpoint).await
     });
     tokio::try_join!(form(lab, hub_plane, members), try_join_all(operators))?;
@@ -101,6 +102,7 @@ async fn form(lab: &Lab, hub_plane: &Plane, members: &[Plane]) -> Result<(), Pro
     progress("Installing the hub");
     let (access, hub) = connect(hub_plane).await?;
     muster_hub::install::install(&hub, None).await?;
+    nodes::announce_registry(lab, &hub).await?;
     run_role(lab, hub_plane, &muster_hub::install::hub_account()).await?;
     lab.wait_ready(&process_of(HUB)).await?;
 

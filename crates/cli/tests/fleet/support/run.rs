@@ -32,6 +32,8 @@ pub async fn muster_with(
     command
         .env("XDG_DATA_HOME", home.path())
         .env("KUBECONFIG", home.path().join("none"))
+        // Most images in these tests are made up, and no registry out there must be asked about them.
+        .env("MUSTER_NO_IMAGE_CHECK", "true")
         .env_remove("MUSTER_DEV_DIR");
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
     let mut child = prepare(&mut command).spawn().unwrap();
