@@ -47,6 +47,8 @@ pub const SELF_ACCESS_REVIEW: &Resource = &Resource::cluster_scoped(
     "SelfSubjectAccessReview",
     "selfsubjectaccessreviews",
 );
+pub const DEPLOYMENT: &Resource = &Resource::namespaced("apps", "v1", "Deployment", "deployments");
+pub const REPLICA_SET: &Resource = &Resource::namespaced("apps", "v1", "ReplicaSet", "replicasets");
 pub const EVENT: &Resource = &Resource::namespaced("", "v1", "Event", "events");
 pub const POD: &Resource = &Resource::namespaced("", "v1", "Pod", "pods");
 pub const ACCESS_REVIEW: &Resource =

@@ -12,6 +12,7 @@ pub mod condition;
 pub mod crd;
 pub mod csr;
 pub mod data;
+pub mod deploy;
 pub mod lease;
 mod meta;
 mod model;

@@ -11,6 +11,8 @@ pub mod place {
     pub const BOOTSTRAP_ACCOUNT: &str = "agent-registration-bootstrap";
     pub const BOOTSTRAP_ROLE: &str = "open-cluster-management:bootstrap";
     pub const BOOTSTRAP_GROUP: &str = "system:bootstrappers:managedcluster";
+    /// A user for whom there are no credentials. Admission is tried out as it.
+    pub const ADMISSION_STAND_IN: &str = "muster:admission-proof";
 
     pub const AGENT_NAMESPACE: &str = "open-cluster-management-agent";
     pub const AGENT_ACCOUNT: &str = "klusterlet-work-sa";
@@ -142,6 +144,7 @@ pub mod cluster {
     pub const TRUST_LEARNED: &str = "HubTrustLearned";
     /// Its message lists what the agent can do beyond upstream's.
     pub const FEATURES: &str = "AgentFeatures";
+    pub const IMPORTED: &str = "ManagedClusterImportSucceeded";
     pub const EVICTION_HELD: &str = "EvictionHeld";
     pub const CERTIFICATE_ROTATED: &str = "ClusterCertificateRotated";
     pub const DELETING: &str = "Deleting";

@@ -69,7 +69,8 @@ fn compare(path: &str, ours: Option<&Value>, theirs: Option<&Value>, differences
 #[test]
 fn generated_crds_behave_like_the_reference() {
     let mut differences = Vec::new();
-    for ours in crd::hub().into_iter().chain(crd::agent()) {
+    for ours in crd::hub().into_iter().chain(crd::agent()).chain([crd::cluster_manager(), crd::klusterlet()])
+    {
         let name = ours["metadata"]["name"].as_str().unwrap().to_owned();
         let (ours, theirs) = (behaviour(ours), behaviour(reference("fleet", &name)));
         compare(&format!("{name} "), Some(&ours), Some(&theirs), &mut differences);

@@ -6,10 +6,14 @@
 mod addons;
 mod clusters;
 mod definition;
+mod deploy;
 mod operators;
 mod works;
 
+pub use deploy::{cluster_manager, klusterlet};
 use serde_json::Value;
+
+use crate::Resource;
 
 /// The CRDs of a hub. Those with two versions still need a `spec.conversion` that leads to
 /// [`addon::convert`](crate::addon::convert).
@@ -39,6 +43,22 @@ pub fn installer() -> Vec<Value> {
     vec![operators::cluster_catalog(), operators::catalog(), operators::cluster_extension()]
 }
 
+/// The kind that a CRD defines, at the version that is stored and so needs no conversion to be read.
+pub fn stored(crd: &Value) -> Resource {
+    let spec = &crd["spec"];
+    let version =
+        spec["versions"].as_array().into_iter().flatten().find(|version| version["storage"] == true);
+    let parts = [
+        &spec["group"],
+        version.map_or(&Value::Null, |it| &it["name"]),
+        &spec["names"]["kind"],
+        &spec["names"]["plural"],
+    ];
+    let [group, version, kind, plural] =
+        parts.map(|part| part.as_str().unwrap_or_default().to_owned().into());
+    Resource { group, version, kind, plural, namespaced: spec["scope"] == "Namespaced" }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -60,7 +80,8 @@ mod tests {
     #[test]
     fn every_property_has_a_description() {
         let mut found = Vec::new();
-        for crd in hub().iter().chain(&agent()).chain(&installer()) {
+        for crd in hub().iter().chain(&agent()).chain(&installer()).chain(&[cluster_manager(), klusterlet()])
+        {
             for version in crd["spec"]["versions"].as_array().unwrap() {
                 let kind = crd["spec"]["names"]["kind"].as_str().unwrap();
                 undescribed(&version["schema"]["openAPIV3Schema"], kind, &mut found);
