@@ -21,6 +21,7 @@ pub struct Image {
     labels: BTreeMap<String, String>,
     entrypoint: Vec<String>,
     command: Vec<String>,
+    user: Option<u32>,
     zstd: bool,
 }
 
@@ -49,8 +50,8 @@ impl Default for Image {
 impl Image {
     /// An empty image for this machine's platform.
     pub fn new() -> Self {
-        let (below, top, labels, entrypoint, command, zstd) = Default::default();
-        Self { platform: Platform::of_this_machine(), below, top, labels, entrypoint, command, zstd }
+        let (below, top, labels, entrypoint, command, user, zstd) = Default::default();
+        Self { platform: Platform::of_this_machine(), below, top, labels, entrypoint, command, user, zstd }
     }
 
     pub fn file(self, path: impl AsRef<Path>, content: impl Into<Vec<u8>>) -> Self {
@@ -110,6 +111,11 @@ impl Image {
         Self { command: words.into_iter().map(Into::into).collect(), ..self }
     }
 
+    /// A number, because a kubelet cannot tell from a name that the user is not root.
+    pub fn user(self, id: u32) -> Self {
+        Self { user: Some(id), ..self }
+    }
+
     pub fn platform(self, platform: Platform) -> Self {
         Self { platform, ..self }
     }
@@ -148,6 +154,9 @@ impl Image {
             "Cmd": self.command,
             "Labels": self.labels,
         });
+        if let Some(id) = self.user {
+            config["config"]["User"] = format!("{id}:{id}").into();
+        }
         let config = Bytes::from(config.to_string());
         let described = Descriptor::of("application/vnd.oci.image.config.v1+json", &config);
         let layers: Vec<_> = blobs.iter().map(|(layer, _)| layer).collect();

@@ -135,6 +135,10 @@ async fn relay_ports(dir: &Path, plane: &str, inside: &Network, outside: &Networ
                 // On every address, so that pods reach it at the node's.
                 listen(from, (Ipv4Addr::UNSPECIFIED, REGISTRY_PORT).into(), to, loopback(port))?;
             }
+            if name != api_server_name(plane) && name.ends_with(&api_server_name("")) {
+                // So that a hub or an agent in a pod reaches the other clusters.
+                listen(from, (ADDRESS, port).into(), to, loopback(port))?;
+            }
             listen(from, loopback(port), to, loopback(port))?;
         }
         tokio::time::sleep(RESCAN).await;

@@ -13,6 +13,8 @@ const HOSTS: &[&str] = &[
     "127.0.0.1",
     "localhost",
     "10.96.0.1",
+    // Where pods on any node reach it.
+    "10.99.0.1",
     "kubernetes",
     "kubernetes.default",
     "kubernetes.default.svc",

@@ -34,6 +34,8 @@ pub enum Program {
     CniPlugins,
     /// Only tests use it, to sign images.
     Cosign,
+    /// Only tests use it, to install the charts.
+    Helm,
     /// Only tests use it, to scrape the hub and load its alert rules.
     Prometheus,
     /// Exactly Kubernetes 1.18, so never an installed copy.
@@ -54,6 +56,7 @@ impl Program {
             Self::KubeProxy => "kube-proxy",
             Self::CniPlugins => "host-local",
             Self::Cosign => "cosign",
+            Self::Helm => "helm",
             Self::Prometheus => "prometheus",
         }
     }

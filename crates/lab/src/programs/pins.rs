@@ -56,6 +56,12 @@ pub fn package_of(program: Program) -> Package<'static> {
             size: 26_138_396,
             programs: &["cosign"],
         },
+        Program::Helm => Package {
+            file: "kubernetes-helm-4.2.0-h519d9b9_0.conda",
+            sha256: "3ffe57d53a8e727ac8c896efad0c2cd334bda2aa9d79332a0b63beccbbff693b",
+            size: 14_583_884,
+            programs: &["helm"],
+        },
         Program::Prometheus => Package {
             file: "prometheus-2.34.0-ha8f183a_0.tar.bz2",
             sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
