@@ -35,6 +35,10 @@ pub async fn configure(
     settings: &Settings,
     bootstraps: &[String],
 ) -> Result<Vec<Installed>, InstallError> {
+    apply::install(client, configuration(settings, bootstraps)).await
+}
+
+pub fn configuration(settings: &Settings, bootstraps: &[String]) -> Vec<Value> {
     let mut objects = Vec::new();
     let data = json!({"data": {settings::KEY: format!("{:#}\n", json!(settings))}});
     objects.push(manifest("v1", "ConfigMap", &own(place::AGENT_SETTINGS), data));
@@ -46,7 +50,7 @@ pub async fn configure(
             json!({"stringData": {"kubeconfig": kubeconfig}}),
         ));
     }
-    apply::install(client, objects).await
+    objects
 }
 
 /// What an earlier join left on a cluster.
@@ -87,7 +91,7 @@ pub async fn agent_key(client: &Client, candidate: PrivateKey) -> Result<Private
     Ok(candidate)
 }
 
-fn objects() -> Vec<Value> {
+pub fn objects() -> Vec<Value> {
     let agent = [subject(&agent_account())];
     let own_rules = [
         rule("", &["secrets"], &["get", "list", "watch", "create", "patch"]),

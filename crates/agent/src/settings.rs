@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use muster_api::Kind;
 use muster_api::cluster::ManagedCluster;
 use muster_api::data::ConfigMap;
+use muster_api::deploy::KlusterletSpec;
 use muster_api::names::{annotation, place};
+use muster_fleet::deploy::wish::bootstrap_secrets;
 use muster_fleet::registration::claims;
 use muster_runtime::seal::PublicKey;
 use serde::{Deserialize, Serialize};
@@ -73,6 +75,50 @@ impl Settings {
         }
     }
 
+    /// These settings as a Klusterlet would have them. What it has no field for stays.
+    pub fn asked_by(self, spec: &KlusterletSpec) -> Self {
+        let registration = &spec.registration_configuration;
+        let claims = registration.cluster_claim_configuration.clone().unwrap_or_default();
+        let timeout = registration.bootstrap_kube_configs.local_secrets_config.hub_connection_timeout_seconds;
+        let (hubs, failover_seconds) = match bootstrap_secrets(spec).len() {
+            0 => (self.hubs, self.failover_seconds),
+            hubs => (hubs, timeout.unsigned_abs().into()),
+        };
+        Self {
+            cluster_name: if spec.cluster_name.is_empty() {
+                self.cluster_name
+            } else {
+                spec.cluster_name.clone()
+            },
+            labels: registration.cluster_labels.clone(),
+            client_urls: spec.external_server_urls.iter().map(|server| server.url.clone()).collect(),
+            hubs,
+            failover_seconds,
+            credential_seconds: u64::try_from(registration.client_cert_expiration_seconds)
+                .ok()
+                .filter(|it| *it > 0),
+            claim_limit: claims.max_custom_cluster_claims.try_into().unwrap_or_default(),
+            reserved_claim_suffixes: claims.reserved_cluster_claim_suffixes,
+            ..self
+        }
+    }
+
+    /// The part of a Klusterlet's spec that [`Self::asked_by`] reads these settings back from.
+    pub fn klusterlet_spec(&self) -> Value {
+        json!({
+            "clusterName": self.cluster_name,
+            "externalServerURLs": self.client_urls.iter().map(|url| json!({"url": url})).collect::<Value>(),
+            "registrationConfiguration": {
+                "clusterLabels": self.labels,
+                "clientCertExpirationSeconds": self.credential_seconds.unwrap_or_default().min(i32::MAX as u64),
+                "clusterClaimConfiguration": {
+                    "maxCustomClusterClaims": self.claim_limit,
+                    "reservedClusterClaimSuffixes": self.reserved_claim_suffixes,
+                },
+            },
+        })
+    }
+
     /// The ManagedCluster that asks to join.
     pub fn application(&self, key: &PublicKey) -> Value {
         let mut annotations = json!({annotation::AGENT_KEY: key.text()});
@@ -110,4 +156,19 @@ fn the_first_format_opens_and_a_later_one_is_refused() {
     );
     assert!(read(r#"{"version": 2}"#).unwrap_err().contains("newer"));
     assert!(read("{").unwrap_err().contains("damaged"));
+}
+
+#[test]
+fn settings_survive_the_way_through_a_klusterlet() {
+    let kept = Settings { auth: Auth::Token, hubs: 2, ..Settings::default() };
+    let chosen = Settings {
+        cluster_name: "edge".into(),
+        labels: [("env".into(), "prod".into())].into(),
+        client_urls: vec!["https://edge".into()],
+        credential_seconds: Some(3600),
+        claim_limit: 3,
+        reserved_claim_suffixes: vec![".example".into()],
+        ..kept.clone()
+    };
+    assert_eq!(kept.asked_by(&serde_json::from_value(chosen.klusterlet_spec()).unwrap()), chosen);
 }

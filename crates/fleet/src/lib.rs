@@ -5,6 +5,10 @@
 
 pub mod admission;
 pub mod apply;
+pub mod backup;
+pub mod deploy;
+pub mod import;
+pub mod manifests;
 pub mod placement;
 pub mod registration;
 pub mod rollout;

@@ -92,6 +92,7 @@ pub(crate) async fn run(
     let reconcile = async |key: Key| {
         let pending = requests.get(&key)?;
         let Some(csr) = pending.as_ref().and_then(|pending| pending.0.as_deref()) else { return Ok(None) };
+        let mut reason = REASON;
         let message = match judge(csr, &options.auto_approve) {
             Verdict::Leave => return Ok(None),
             Verdict::Flawed(flaw) => {
@@ -104,13 +105,24 @@ pub(crate) async fn run(
             Verdict::Trusted(subject) if admit(clusters, &subject).await? => {
                 "The hub trusts the requester to join clusters"
             }
-            Verdict::Renewal(_) | Verdict::Trusted(_) => return Ok(Some(RECHECK)),
+            Verdict::Imported(subject) if is_being_imported(clusters, &subject)? => {
+                reason = "AutoApprovedByCSRController";
+                "The hub is importing this cluster"
+            }
+            Verdict::Renewal(_) | Verdict::Trusted(_) | Verdict::Imported(_) => return Ok(Some(RECHECK)),
         };
-        approve(client, &resource, csr, REASON, message).await?;
+        approve(client, &resource, csr, reason, message).await?;
         tracing::info!("approved signing request {key} from {:?}", csr.spec.username);
         Ok(None)
     };
     requests.during(queue.run(4, stop, reconcile)).await;
+}
+
+fn is_being_imported(clusters: &Cache<ManagedCluster>, subject: &Subject) -> Result<bool> {
+    Ok(clusters.get(&Key::global(&subject.cluster))?.is_some_and(|cluster| {
+        let meta = &cluster.metadata;
+        muster_fleet::import::is_imported(meta) && !meta.is_deleting() && cluster.spec.hub_accepts_client
+    }))
 }
 
 async fn may_renew(client: &Client, csr: &Csr, subject: &Subject) -> Result<bool> {

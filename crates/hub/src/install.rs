@@ -35,6 +35,28 @@ pub async fn install(client: &Client, allowed: Option<AllowList>) -> Result<Vec<
     Ok(installed)
 }
 
+/// What [`install`] applies on Kubernetes 1.30 and later, without the binding that opens the hub for
+/// joining. That must wait until the policies have been seen to work.
+pub fn manifests(allowed: AllowList) -> Vec<Value> {
+    [objects(), crate::admission::install::manifests(allowed)].concat()
+}
+
+/// Everything that installing and running a hub may have made. While it has clusters, what their agents
+/// rely on and what keeps those in their place is left out.
+pub fn footprint(has_clusters: bool) -> Vec<Value> {
+    let mut all = manifests(AllowList::default());
+    all.retain(|object| {
+        let name = object["metadata"]["name"].as_str().unwrap_or_default();
+        let guards =
+            object["kind"].as_str().is_some_and(|kind| kind.starts_with("ValidatingAdmissionPolicy"));
+        !(has_clusters && (guards || [place::TRUST_BUNDLE, "muster:hub-trust"].contains(&name)))
+    });
+    all.extend(crate::admission::install::made_later());
+    all.extend(crate::import::install::objects(&Default::default()));
+    all.extend(crate::import::install::self_import());
+    all
+}
+
 fn objects() -> Vec<Value> {
     let hub = [subject(&hub_account())];
     let lock = [rule("coordination.k8s.io", &["leases"], &["get", "list", "watch", "create", "patch"])];
@@ -69,10 +91,11 @@ fn objects() -> Vec<Value> {
         ]
         .concat(),
     );
+    objects.extend(crate::import::install::rights());
     objects
 }
 
-/// These hold neither `escalate` nor `bind`, and no Secrets. Admission adds a few rights on named objects.
+/// These hold neither `escalate` nor `bind`, and no Secrets. Admission and importing add a few rights on named objects.
 fn hub_rules() -> Vec<Value> {
     let mut rules = delegated_rules();
     rules.extend([

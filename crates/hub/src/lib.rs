@@ -6,6 +6,7 @@
 pub mod admission;
 pub mod approval;
 mod clusters;
+pub mod import;
 pub mod install;
 pub mod metrics;
 mod placement;
@@ -70,6 +71,7 @@ pub async fn run(
 
 async fn lead(client: &Client, options: &Options, health: &Health, stop: &CancellationToken) {
     let membership = Queue::new("cluster");
+    let importing = Queue::new("import of");
     let grouping = sets::Waker::new();
     let placing = placement::Waker::new();
     let rolling = rollouts::Waker::new();
@@ -77,11 +79,13 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
         let (membership, grouping, placing) = (membership.clone(), grouping.clone(), placing.clone());
         let census = options.census.clone();
         let rolling = rolling.clone();
+        let importing = importing.clone();
         move |change| {
             if change.new.is_none() {
                 census.forget(&change.key.name);
             }
             clusters::wake(&membership, &change);
+            import::wake(&importing, &change);
             grouping.cluster(&change);
             placing.cluster(&change);
             rolling.cluster(&change);
@@ -133,6 +137,7 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
         tokio::join!(
             clusters::run(client, &clusters, &membership, options, health, stop),
             apart(approval::run(client, &clusters, options, stop)),
+            apart(Box::pin(import::run(client, &clusters, &importing, stop))),
             apart(trust::run(client, stop)),
             apart(
                 sets::Sets { waker: &grouping, clusters: &clusters, sets: &sets, bindings: &bindings }

@@ -36,9 +36,14 @@ pub async fn install(client: &Client) -> Result<Vec<Installed>, Error> {
     if let Some(found) = upstream::running(client).await.map_err(InstallError::from)? {
         return Err(Error::Upstream(found));
     }
+    let key = Key::global(ClusterExtension::RESOURCE.to_string());
+    let live: Value = client.get(CRD, &key).await.map_err(InstallError::from)?.unwrap_or_default();
+    Ok(apply::install(client, manifests(&live)).await?)
+}
+
+/// `live` is the cluster's CRD of extensions, or null.
+pub fn manifests(live: &Value) -> Vec<Value> {
     let name = ClusterExtension::RESOURCE.to_string();
-    let live: Value =
-        client.get(CRD, &Key::global(&name)).await.map_err(InstallError::from)?.unwrap_or_default();
     // Without a webhook the server would store a v1alpha1 object as v1 by dropping its fields. Until a
     // running installer gives its address, this one makes such a write fail instead.
     let absent = json!({"strategy": "Webhook", "webhook": {"conversionReviewVersions": ["v1"],
@@ -51,7 +56,7 @@ pub async fn install(client: &Client) -> Result<Vec<Installed>, Error> {
         crd["spec"]["conversion"] = conversion.clone();
     }
     objects.extend(rights());
-    Ok(apply::install(client, objects).await?)
+    objects
 }
 
 fn rights() -> Vec<Value> {

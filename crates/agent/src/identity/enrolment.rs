@@ -81,7 +81,11 @@ impl<'a> Enrolment<'a> {
                         ),
                     )
                 }
-                Err(error) => wait_for(self.health, format!("cannot join yet: {error}")),
+                // Said at each attempt: it is the repetition that tells a reader of the log that it has not passed.
+                Err(error) => {
+                    self.health.waiting("hub", format!("cannot join yet: {error}"));
+                    tracing::warn!("the hub cannot be joined yet: {error}");
+                }
             }
             backoff.wait().await;
         }

@@ -80,7 +80,12 @@ pub fn read(paths: &[PathBuf], mut stdin: impl Read) -> Result<Vec<Document>, Er
 pub fn read_values(path: &Path) -> Result<Vec<Value>, Error> {
     let (mut reader, name) = (Reader::default(), path.display().to_string());
     let bytes = reader.load(&name, files::open(path)?)?;
-    let trees = text::parse(&name, &bytes, &mut reader.budget).map_err(|fault| fault.in_file(&name))?;
+    values(&name, &bytes)
+}
+
+/// The same for a file that is held in memory.
+pub fn values(name: &str, bytes: &[u8]) -> Result<Vec<Value>, Error> {
+    let trees = text::parse(name, bytes, &mut Budget::default()).map_err(|fault| fault.in_file(name))?;
     Ok(trees.into_iter().map(|tree| tree.value).filter(|value| !value.is_null()).collect())
 }
 

@@ -49,7 +49,7 @@ fn hub_unreached(clue: &Clue) -> Option<Verdict> {
     {
         return None;
     }
-    let host = Some(clue.find(re!(r"https://([^\s/\x22]+)")))
+    let host = Some(clue.find(re!(r"https://([^\s/\x22]+)")).trim_end_matches(':'))
         .filter(|host| !host.is_empty())
         .map_or(format!("{}{}", target[0], around(":", target[1], "")), str::to_owned);
     let remedy = if host.starts_with("127.") || host.starts_with("localhost") || host.starts_with("0.0.0.0") {
@@ -243,6 +243,9 @@ fn unavailable(scene: &Scene, object: &Object) -> Option<Verdict> {
 
 /// A finding that a cluster's agent has made with this diagnoser, and put in a work's `Healthy` condition.
 pub fn relayed(scene: &Scene, condition: &Value, manifest: Option<Subject>) -> Option<Verdict> {
+    if condition["type"] == cluster::IMPORTED {
+        return failed_import(scene, condition);
+    }
     let cause = Cause::from_reason(condition.text("reason")).filter(|_| condition["type"] == "Healthy")?;
     let (work, message) = (scene.object?, scene.graph.clean(condition.text("message")));
     let mut verdict = match read_message(&message) {
@@ -263,4 +266,17 @@ pub fn relayed(scene: &Scene, condition: &Value, manifest: Option<Subject>) -> O
     let head = verdict.named.first().map_or(work.id.name.clone(), Subject::to_string);
     verdict.relayed = true;
     Some(verdict.depth(Depth::Root).fault(head).because(format!("condition Healthy of {}", work.id), message))
+}
+
+/// What a hub found while it held a cluster's credentials. The cause leads the message.
+fn failed_import(scene: &Scene, condition: &Value) -> Option<Verdict> {
+    let (object, message) = (scene.object?, scene.graph.clean(condition.text("message")));
+    let (cause, rest) = message.split_once(": ")?;
+    let without_chain = || rest.rsplit_once(" Next: ").map(|(summary, remedy)| (summary, Vec::new(), remedy));
+    let (summary, named, remedy) = read_message(rest).or_else(without_chain)?;
+    let summary = format!("{} cannot be imported. {summary}", object.id);
+    let verdict =
+        Verdict { named, relayed: true, ..Verdict::new(Cause::from_reason(cause)?, summary, remedy) };
+    let source = format!("condition {} of {}", cluster::IMPORTED, object.id);
+    Some(verdict.depth(Depth::Root).fault("import").because(source, &message))
 }

@@ -13,6 +13,8 @@ pub enum Verdict {
     Renewal(Subject),
     /// A first request, from a user whom the hub was told to trust.
     Trusted(Subject),
+    /// A first request, from the account that the hub made to import this very cluster.
+    Imported(Subject),
     /// A person decides, or has decided.
     Leave,
     Flawed(Flaw),
@@ -26,6 +28,9 @@ pub fn judge(csr: &Csr, trusted_users: &[String]) -> Verdict {
     match requested(csr) {
         Err(flaw) => Verdict::Flawed(flaw),
         Ok(subject) if csr.spec.username == subject.common_name() => Verdict::Renewal(subject),
+        Ok(subject) if csr.spec.username == crate::import::bundle::user(&subject.cluster) => {
+            Verdict::Imported(subject)
+        }
         Ok(subject) if trusted_users.contains(&csr.spec.username) => Verdict::Trusted(subject),
         Ok(_) => Verdict::Leave,
     }

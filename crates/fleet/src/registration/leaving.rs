@@ -40,6 +40,10 @@ pub fn waiting(resource: &str, objects: &[Meta], agent_available: bool) -> Condi
     Condition::new(DELETING, false, "ResourceRemaining", message)
 }
 
+pub fn undoing_import() -> Condition {
+    Condition::new(DELETING, false, "ResourceRemaining", "Removing what the import made")
+}
+
 pub fn failing(why: &str) -> Condition {
     Condition::new(DELETING, false, "DeletingError", why)
 }

@@ -18,8 +18,7 @@ use serde_json::{Value, json};
 use super::install::Settings;
 use crate::install::bootstrap_account;
 
-/// A user for whom there are no credentials.
-pub(super) const STAND_IN: &str = "muster:admission-proof";
+pub(super) const STAND_IN: &str = place::ADMISSION_STAND_IN;
 const PATIENCE: Duration = Duration::from_secs(30);
 
 pub(super) fn key() -> Key {

@@ -80,6 +80,20 @@ pub(crate) async fn install(
     Ok(installed)
 }
 
+pub(crate) fn manifests(allowed: AllowList) -> Vec<Value> {
+    let settings = Settings { enforcer: Enforcer::Policies, allowed };
+    [rights(settings.enforcer), policy::objects(&settings.allowed), vec![settings.object()]].concat()
+}
+
+/// The names of what is made once the policies or the webhooks are seen to work.
+pub(crate) fn made_later() -> Vec<Value> {
+    let named = |hook: Hook| {
+        let kind = hook.configuration();
+        manifest(&kind.api_version(), &kind.kind, &Key::global(hook.name()), json!({}))
+    };
+    Hook::ALL.map(named).into_iter().chain([gate::binding()]).collect()
+}
+
 fn rights(enforcer: Enforcer) -> Vec<Value> {
     // A server-side apply names the object that it creates, so even `create` can be limited by name.
     let (keep, amend, read) = (

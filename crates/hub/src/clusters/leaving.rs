@@ -14,7 +14,9 @@ use muster_api::names::{annotation, finalizer};
 use muster_api::work::ManifestWork;
 use muster_api::{Condition, Key, Kind, Meta, Object, Resource};
 use muster_fleet::registration::grants::Part;
-use muster_fleet::registration::leaving::{RETAIN_NAMESPACE, emptied, failing, next_batch, waiting};
+use muster_fleet::registration::leaving::{
+    RETAIN_NAMESPACE, emptied, failing, next_batch, undoing_import, waiting,
+};
 use muster_fleet::registration::plan::Release;
 use muster_fleet::registration::{liveness, name_problem};
 use muster_runtime::{Request, Result, Scope};
@@ -78,6 +80,10 @@ impl Membership<'_> {
             if !left.is_empty() {
                 return Ok(Some(waiting(&resource.plural, &left, agent_available)));
             }
+        }
+        // It needs the credentials in the namespace to take back an import that never succeeded.
+        if muster_fleet::import::is_imported(cluster) {
+            return Ok(Some(undoing_import()));
         }
         self.parts.revoke(name, Release::Now).await?;
         self.parts.remove(Part::Lease, name).await?;

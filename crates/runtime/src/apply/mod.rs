@@ -8,6 +8,7 @@ mod converge;
 mod failure;
 mod install;
 mod rehearse;
+mod remove;
 mod schema;
 mod tracker;
 
@@ -21,6 +22,7 @@ pub use self::arrivals::Arrivals;
 pub use self::converge::Converged;
 pub use self::failure::{Failure, Lack};
 pub use self::install::{InstallError, Installed, install};
+pub use self::remove::{delete, key_of, remove, resource_of, stop};
 pub use self::schema::{Field, Schemas};
 pub use self::tracker::{Tracker, Writing};
 use crate::client::DeleteAnswer;

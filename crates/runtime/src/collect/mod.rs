@@ -5,6 +5,7 @@
 
 mod inquiry;
 mod resources;
+mod rollout;
 mod survey;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 pub use self::inquiry::{Inquiry, Opinion};
+pub use self::rollout::{Look, selector};
 use crate::{Client, Discovery, Error, Request, Result, Scope};
 
 /// Each link of a chain takes a round or two.
