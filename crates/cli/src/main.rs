@@ -7,6 +7,7 @@ mod global;
 mod membership;
 mod metrics;
 mod output;
+mod pods;
 mod problem;
 mod role;
 mod source;
@@ -42,6 +43,7 @@ enum Command {
     Token(commands::token::Args),
     Join(commands::join::Args),
     Accept(commands::accept::Args),
+    Import(commands::import::Args),
     Detach(commands::detach::Args),
     Status(commands::status::Args),
     Get(commands::get::Args),
@@ -55,9 +57,16 @@ enum Command {
     Operator(commands::operator::Args),
     Catalog(commands::catalog::Args),
     Bundle(commands::bundle::Args),
+    Image(commands::image::Args),
+    Chart(commands::chart::Args),
+    Upgrade(commands::upgrade::Args),
+    Uninstall(commands::uninstall::Args),
+    Backup(commands::backup::BackupArgs),
+    Restore(commands::backup::RestoreArgs),
     Hub(commands::hub::Args),
     Agent(commands::agent::Args),
     Installer(commands::installer::Args),
+    Deployer(commands::deployer::Args),
     Completions(commands::completions::Args),
 }
 
@@ -68,6 +77,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<(), Problem> {
         Command::Token(args) => commands::token::run(args, global).await,
         Command::Join(args) => commands::join::run(args, global).await,
         Command::Accept(args) => commands::accept::run(args, global).await,
+        Command::Import(args) => commands::import::run(args, global).await,
         Command::Detach(args) => commands::detach::run(args, global).await,
         Command::Status(args) => commands::status::run(args, global).await,
         Command::Get(args) => commands::get::run(args, global).await,
@@ -81,9 +91,16 @@ async fn dispatch(command: Command, global: &Global) -> Result<(), Problem> {
         Command::Operator(args) => commands::operator::run(args, global).await,
         Command::Catalog(args) => commands::catalog::run(args, global).await,
         Command::Bundle(args) => commands::bundle::run(args, global).await,
+        Command::Image(args) => commands::image::run(args, global).await,
+        Command::Chart(args) => commands::chart::run(&args, global),
+        Command::Upgrade(args) => commands::upgrade::run(args, global).await,
+        Command::Uninstall(args) => commands::uninstall::run(args, global).await,
+        Command::Backup(args) => commands::backup::backup(args, global).await,
+        Command::Restore(args) => commands::backup::restore(args, global).await,
         Command::Hub(args) => commands::hub::run(args, global).await,
         Command::Agent(args) => commands::agent::run(args, global).await,
         Command::Installer(args) => commands::installer::run(args, global).await,
+        Command::Deployer(args) => commands::deployer::run(args, global).await,
         Command::Completions(args) => commands::completions::run(args, global).await,
     }
 }

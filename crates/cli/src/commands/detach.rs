@@ -89,7 +89,12 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     }
     await_gone(&hub, &cluster, &args).await?;
     let left = if orphans.is_empty() { "" } else { " These may be left on it, with nothing to manage them:" };
-    report(true, format!("{name} is detached, and its agent can be stopped.{left}"))
+    let agent = match muster_fleet::import::is_imported(&cluster.metadata) {
+        true if !offline && !args.force => ", and its agent is removing itself",
+        true if held.is_empty() => "",
+        _ => ", and `muster uninstall agent` there removes its agent",
+    };
+    report(true, format!("{name} is detached{agent}.{left}"))
 }
 
 fn delivered(work: &Detailed) -> impl Iterator<Item = Orphan> {

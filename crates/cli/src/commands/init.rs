@@ -9,24 +9,29 @@ use muster_api::builtin::CONFIG_MAP;
 use muster_api::cluster::ManagedCluster;
 use muster_api::data::ConfigMap;
 use muster_api::names::cluster::ACCEPTED;
-use muster_fleet::admission::labels::Pattern;
+use muster_fleet::admission::labels::{AllowList, Pattern};
+use muster_fleet::deploy::Side;
+use muster_fleet::import::Settings;
 use muster_fleet::registration::trust::{self, Bundle, EXTRA_KEY};
 use muster_hub::install::{hub_account, install, trust_bundle};
 use muster_runtime::kubeconfig::pem_bundle;
-use muster_runtime::{Cache, Client, Request, Scope};
+use muster_runtime::{Cache, Client, Request, Scope, apply};
 use serde_json::json;
 
 use crate::delivery::wait::duration;
 use crate::global::Global;
-use crate::membership::{check_replaceable, quoted, role_kubeconfig, save_kubeconfig, tally};
+use crate::membership::importing::Importing;
+use crate::membership::{Own, check_replaceable, tally};
 use crate::output::progress;
+use crate::pods::{self, Found, Plan, PodArgs};
 use crate::problem::Problem;
 use crate::view::words::some_of;
 
 /// Make a cluster a hub, or bring a hub's installation up to date
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  muster init --context hub
+  muster init --context hub --image registry.example.com/muster:0.1.0
+  muster init --context hub                           # to run `muster hub` yourself
   muster init --context hub --trust-ca next-ca.pem    # before the hub's certificate changes")]
 pub struct Args {
     /// Where to write the kubeconfig that `muster hub` runs with [default: in your data folder]
@@ -39,38 +44,77 @@ pub struct Args {
     /// list, which starts with env, region, zone and a few more
     #[arg(long, value_name = "KEY", value_delimiter = ',')]
     allow_label: Vec<Pattern>,
-    /// How long to wait for the agents with --trust-ca
-    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = duration)]
+    /// How long to wait for the pods, and for the agents with --trust-ca
+    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = duration)]
     timeout: Duration,
+    #[command(flatten)]
+    pods: PodArgs,
+    #[command(flatten)]
+    importing: Importing,
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     check_replaceable(args.write_kubeconfig.as_deref(), &hub_account())?;
     let authorities =
         args.trust_ca.iter().map(|path| read_authorities(path)).collect::<Result<String, _>>()?;
+    let allowed = (!args.allow_label.is_empty()).then(|| args.allow_label.iter().cloned().collect());
+    let plan = args.pods.plan(Side::Hub)?;
+    if args.pods.dry_run {
+        return dry_run(&args, plan, allowed, global).await;
+    }
     let access = global.access().await?;
     let client = Client::new(&access)?;
-    let allowed = (!args.allow_label.is_empty()).then(|| args.allow_label.iter().cloned().collect());
-    let installed = install(&client, allowed).await?;
-    let (text, expires) = role_kubeconfig(&client, &access.endpoint, &hub_account()).await?;
-    let path = save_kubeconfig(args.write_kubeconfig.as_deref(), "hub", &access.endpoint, &text)?;
+    let found = Found::on(&client, Side::Hub).await?;
+    let stored = client.get::<ConfigMap>(CONFIG_MAP, &Settings::key()).await?;
+    let importing = args.importing.objects(&args.pods, stored.as_ref(), &access.endpoint)?;
+    if let Some(plan) = &plan {
+        plan.prepare(&client, &found).await?;
+    }
+
+    let mut installed = install(&client, allowed).await?;
+    installed.extend(apply::install(&client, importing).await?);
+    if let Some(plan) = &plan {
+        installed.extend(plan.deploy(&client, &found, Some(json!({})), args.timeout).await?);
+    }
+    let in_pods = plan.is_some() || found.is_running();
+    let own =
+        Own::write(&client, &access.endpoint, Side::Hub, args.write_kubeconfig.as_deref(), in_pods).await?;
     if !authorities.is_empty() {
         spread_trust(&client, &authorities, args.timeout).await?;
     }
 
     let server = &access.endpoint.server;
-    global.print(
-        &json!({"server": server, "objects": installed, "kubeconfig": path, "expires": expires}),
-        || {
-            format!(
-                "{server} is a hub ({}).\n\n\
-             Run the hub under its own account (valid until {expires}):\n  muster hub --kubeconfig {}\n\n\
-             Then make a token for clusters to join with:\n  muster token\n",
-                tally(&installed),
-                quoted(&path),
-            )
-        },
-    )
+    let result =
+        json!({"server": server, "objects": installed, "kubeconfig": own.path, "expires": own.expires});
+    global.print(&result, || {
+        format!(
+            "{server} is a hub ({}).\n\n{}Make a token for clusters to join with:\n  muster token\n{}",
+            tally(&installed),
+            own.advice(Side::Hub),
+            if in_pods { "Or import one:\n  muster import NAME --cluster-kubeconfig FILE\n" } else { "" },
+        )
+    })
+}
+
+async fn dry_run(
+    args: &Args,
+    plan: Option<Plan>,
+    allowed: Option<AllowList>,
+    global: &Global,
+) -> Result<(), Problem> {
+    let foundation = muster_hub::install::manifests(allowed.unwrap_or_default());
+    let mut objects = match &plan {
+        Some(plan) => plan.everything(foundation, json!({})),
+        None => foundation,
+    };
+    let endpoint = global.access().await.map(|access| access.endpoint).unwrap_or_default();
+    objects.extend(args.importing.objects(&args.pods, None, &endpoint)?);
+    if !plan.is_some_and(|plan| plan.uses_deployer(&Found::default())) {
+        progress(
+            "These are for Kubernetes 1.30 and later. Once they are applied, `muster init` opens the hub for joining.",
+        );
+    }
+    pods::print(global, objects)
 }
 
 /// The certificates in a PEM file, and nothing else that is in it.

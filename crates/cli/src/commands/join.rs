@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use clap::ValueHint;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use muster_agent::install::agent_account;
+use muster_agent::install::{self, agent_account};
 use muster_agent::settings::{Auth, Settings};
+use muster_fleet::deploy::Side;
+use muster_fleet::manifests::namespace;
 use muster_fleet::registration::{claims, name_problem};
 use muster_runtime::Client;
 use muster_runtime::kubeconfig::Access;
@@ -17,9 +19,10 @@ use super::init::read_authorities;
 use super::token::{https_url, lifetime};
 use crate::delivery::wait::duration;
 use crate::global::Global;
-use crate::membership::join::{Join, join};
+use crate::membership::join::{Join, check};
 use crate::membership::ticket::Ticket;
-use crate::membership::{check_replaceable, quoted, role_kubeconfig, save_kubeconfig, tally};
+use crate::membership::{Own, check_replaceable, tally};
+use crate::pods::{self, Found, PodArgs};
 use crate::problem::Problem;
 
 const TOKEN_LIMIT: u64 = 1 << 20;
@@ -27,7 +30,7 @@ const TOKEN_LIMIT: u64 = 1 << 20;
 /// Install the agent on a cluster, and ask a hub to admit it
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  muster join --context edge-7 --name edge-7 --token muster1.eyJ…
+  muster join --context edge-7 --name edge-7 --token muster1.eyJ… --image registry.example.com/muster:0.1.0
   muster join --context eks-1 --name eks-1 --token - --auth token --label env=prod < token.txt")]
 pub struct Args {
     /// The cluster's name on the hub
@@ -82,13 +85,18 @@ pub struct Args {
     /// Join although the cluster belongs to another hub, or the name is in use
     #[arg(long)]
     force: bool,
+    /// How long to wait for the pods
+    #[arg(long, value_name = "TIME", default_value = "3m", value_parser = duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    pods: PodArgs,
 }
 
 pub fn cluster_name(text: &str) -> Result<String, &'static str> {
     name_problem(text).map_or_else(|| Ok(text.to_owned()), Err)
 }
 
-fn label(text: &str) -> Result<(String, String), &'static str> {
+pub fn label(text: &str) -> Result<(String, String), &'static str> {
     let pair = text.split_once('=').filter(|(key, _)| !key.is_empty());
     pair.map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
@@ -100,9 +108,7 @@ fn auth() -> impl TypedValueParser<Value = Auth> {
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     check_replaceable(args.write_kubeconfig.as_deref(), &agent_account())?;
-    let hubs = hubs(&args).await?;
-    let access = global.access().await?;
-    let cluster = Client::new(&access)?;
+    let (plan, hubs) = (args.pods.plan(Side::Agent)?, hubs(&args).await?);
     let settings = Settings {
         cluster_name: args.name.clone(),
         auth: args.auth,
@@ -116,26 +122,49 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         ..Settings::default()
     };
     let servers: Vec<_> = hubs.iter().map(|hub| hub.endpoint.server.clone()).collect();
-    let joined =
-        join(&cluster, &Join { settings, hubs, force: args.force, skip_hub_check: args.skip_hub_check })
-            .await?;
-    let (text, expires) = role_kubeconfig(&cluster, &access.endpoint, &agent_account()).await?;
-    let path = save_kubeconfig(args.write_kubeconfig.as_deref(), "agent", &access.endpoint, &text)?;
+    let request = Join { settings, hubs, force: args.force, skip_hub_check: args.skip_hub_check };
+    let spec = request.settings.klusterlet_spec();
+    if args.pods.dry_run {
+        let mut objects = match &plan {
+            Some(plan) => plan.everything(install::objects(), spec),
+            None => install::objects(),
+        };
+        objects.push(namespace(&agent_account().namespace));
+        objects.extend(install::configuration(&request.settings, &request.bootstraps()));
+        return pods::print(global, objects);
+    }
+
+    let access = global.access().await?;
+    let cluster = Client::new(&access)?;
+    let found = Found::on(&cluster, Side::Agent).await?;
+    let checked = check(&cluster, &request).await?;
+    if let Some(plan) = &plan {
+        plan.prepare(&cluster, &found).await?;
+    }
+    // A deployer would put the Klusterlet's settings back.
+    if found.request.is_some() && (plan.is_some() || found.is_running()) {
+        pods::amend_request(&cluster, Side::Agent, spec.clone()).await?;
+    }
+    let mut joined = checked.carry_out(&cluster, &request).await?;
+    if let Some(plan) = &plan {
+        joined.installed.extend(plan.deploy(&cluster, &found, Some(spec), args.timeout).await?);
+    }
+    let in_pods = plan.is_some() || found.is_running();
+    let own = Own::write(&cluster, &access.endpoint, Side::Agent, args.write_kubeconfig.as_deref(), in_pods)
+        .await?;
 
     let name = &args.name;
     let result = json!({
-        "name": name, "hubs": servers, "auth": args.auth, "objects": joined.installed, "kubeconfig": path, "expires": expires,
+        "name": name, "hubs": servers, "auth": args.auth, "objects": joined.installed, "kubeconfig": own.path, "expires": own.expires,
         "key": joined.key.text(), "fingerprint": joined.key.fingerprint(),
     });
     global.print(&result, || {
         format!(
-            "{} is set up to join {} as {name} ({}).\n\n\
-             Run its agent under its own account (valid until {expires}):\n  muster agent --kubeconfig {}\n\n\
-             Then admit it, on the hub:\n  muster accept {name}{}\n",
+            "{} is set up to join {} as {name} ({}).\n\n{}Then admit it, on the hub:\n  muster accept {name}{}\n",
             access.endpoint.server,
             servers.join(" or "),
             tally(&joined.installed),
-            quoted(&path),
+            own.advice(Side::Agent),
             joined.accept_flags,
         )
     })

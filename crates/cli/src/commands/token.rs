@@ -1,6 +1,6 @@
 //! `muster token`: makes a token that clusters join with.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::ValueHint;
@@ -49,13 +49,16 @@ pub fn https_url(text: &str) -> Result<String, &'static str> {
     has_host.then(|| text.to_owned()).ok_or("give a URL such as https://hub.example.com:6443")
 }
 
-pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
-    let access = global.access().await?;
-    let mut endpoint = access.endpoint.clone();
-    if let Some(server) = args.server {
+/// The hub as clusters are told to reach it.
+pub fn advertised(
+    mut endpoint: Endpoint,
+    server: Option<String>,
+    ca_file: Option<&Path>,
+) -> Result<Endpoint, Problem> {
+    if let Some(server) = server {
         (endpoint.server, endpoint.tls_server_name) = (server, None);
     }
-    match &args.ca_file {
+    match ca_file {
         Some(path) => endpoint.ca = read_authorities(path)?.into_bytes(),
         None if endpoint.insecure => {
             return Err(Problem::usage(
@@ -65,6 +68,12 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         }
         None => {}
     }
+    Ok(endpoint)
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
+    let access = global.access().await?;
+    let endpoint = advertised(access.endpoint.clone(), args.server, args.ca_file.as_deref())?;
     let (ticket, expires) = issue(&Client::new(&access)?, &endpoint, args.ttl).await?;
 
     let mut shown = json!(ticket);

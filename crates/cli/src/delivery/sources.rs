@@ -21,7 +21,7 @@ use super::secrets::is_exposed;
 
 /// On a source: the name of its set.
 const VALUES_OF: &str = "muster.dev/values-of";
-const ROLE: &Resource = &Resource::namespaced("rbac.authorization.k8s.io", "v1", "Role", "roles");
+pub const ROLE: &Resource = &Resource::namespaced("rbac.authorization.k8s.io", "v1", "Role", "roles");
 const REVISION: &Resource = &Resource::namespaced("apps", "v1", "ControllerRevision", "controllerrevisions");
 
 fn source_of(manifest: &Value) -> Option<&str> {

@@ -34,7 +34,25 @@ pub struct Joined {
     pub accept_flags: String,
 }
 
+/// A join that both sides allow, and that has changed neither yet.
+pub struct Checked {
+    key: PrivateKey,
+    hub: Option<Client>,
+    application: Request,
+    standing: Standing,
+}
+
+impl Join {
+    pub fn bootstraps(&self) -> Vec<String> {
+        self.hubs.iter().map(|hub| hub.endpoint.kubeconfig("bootstrap", hub.user.clone())).collect()
+    }
+}
+
 pub async fn join(cluster: &Client, request: &Join) -> Result<Joined, Problem> {
+    check(cluster, request).await?.carry_out(cluster, request).await
+}
+
+pub async fn check(cluster: &Client, request: &Join) -> Result<Checked, Problem> {
     let Join { settings, hubs, .. } = request;
     let mut before = install::membership(cluster).await?;
     if !request.force {
@@ -48,28 +66,33 @@ pub async fn join(cluster: &Client, request: &Join) -> Result<Joined, Problem> {
         Some(hub) => check_hub(hub, request, &application, &public, &before).await?,
         None => Standing::Known,
     };
+    Ok(Checked { key, hub, application, standing })
+}
 
-    let bootstraps: Vec<_> =
-        hubs.iter().map(|hub| hub.endpoint.kubeconfig("bootstrap", hub.user.clone())).collect();
-    // The key goes first, or a running agent would make another as soon as it saw the settings.
-    let mut installed = install::foundation(cluster).await?;
-    install::agent_key(cluster, key).await?;
-    installed.extend(install::configure(cluster, settings, &bootstraps).await?);
-    if let Some(hub) = hub.filter(|_| standing == Standing::New)
-        && let Err(error) = hub.send(&application).await
-        && !error.is_conflict()
-    {
-        return Err(error.into());
+impl Checked {
+    pub async fn carry_out(self, cluster: &Client, request: &Join) -> Result<Joined, Problem> {
+        let Self { key, hub, application, standing } = self;
+        let (settings, public) = (&request.settings, key.public());
+        // The key goes first, or a running agent would make another as soon as it saw the settings.
+        let mut installed = install::foundation(cluster).await?;
+        install::agent_key(cluster, key).await?;
+        installed.extend(install::configure(cluster, settings, &request.bootstraps()).await?);
+        if let Some(hub) = hub.filter(|_| standing == Standing::New)
+            && let Err(error) = hub.send(&application).await
+            && !error.is_conflict()
+        {
+            return Err(error.into());
+        }
+
+        let accept_flags = match (standing, settings.auth) {
+            (Standing::Barred, Auth::Token) => format!(" --create --key {}", public.text()),
+            (Standing::Barred, _) => " --create".into(),
+            (Standing::Keyless, Auth::Token) => format!(" --key {}", public.text()),
+            (_, Auth::Token) => format!(" --fingerprint {}", public.fingerprint()),
+            _ => String::new(),
+        };
+        Ok(Joined { installed, key: public, accept_flags })
     }
-
-    let accept_flags = match (standing, settings.auth) {
-        (Standing::Barred, Auth::Token) => format!(" --create --key {}", public.text()),
-        (Standing::Barred, _) => " --create".into(),
-        (Standing::Keyless, Auth::Token) => format!(" --key {}", public.text()),
-        (_, Auth::Token) => format!(" --fingerprint {}", public.fingerprint()),
-        _ => String::new(),
-    };
-    Ok(Joined { installed, key: public, accept_flags })
 }
 
 /// How the hub stands towards the cluster's name.

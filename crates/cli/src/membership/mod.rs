@@ -1,6 +1,7 @@
 //! Bringing clusters into a fleet, for the commands that do it step by step and for `muster dev`.
 
 pub mod accept;
+pub mod importing;
 pub mod join;
 pub mod ticket;
 
@@ -11,6 +12,7 @@ use std::time::Duration;
 
 use etcetera::BaseStrategy;
 use muster_api::Key;
+use muster_fleet::deploy::Side;
 use muster_runtime::apply::{InstallError, Installed};
 use muster_runtime::kubeconfig::Endpoint;
 use muster_runtime::{Client, account};
@@ -28,6 +30,45 @@ pub async fn role_kubeconfig(
 ) -> Result<(String, jiff::Timestamp), Problem> {
     let token = account::token(client, role, YEAR).await?;
     Ok((endpoint.kubeconfig(&role.name, json!({"token": token.token})), token.expires))
+}
+
+/// The kubeconfig of a role that its owner runs as a process.
+#[derive(Default)]
+pub struct Own {
+    pub path: Option<PathBuf>,
+    pub expires: Option<jiff::Timestamp>,
+}
+
+impl Own {
+    /// A role that is `in_pods` needs none, and gets one only if a place is `chosen` for it.
+    pub async fn write(
+        client: &Client,
+        endpoint: &Endpoint,
+        side: Side,
+        chosen: Option<&Path>,
+        in_pods: bool,
+    ) -> Result<Self, Problem> {
+        if in_pods && chosen.is_none() {
+            return Ok(Self::default());
+        }
+        let account = side.pick(muster_hub::install::hub_account(), muster_agent::install::agent_account());
+        let (text, expires) = role_kubeconfig(client, endpoint, &account).await?;
+        Ok(Self {
+            path: Some(save_kubeconfig(chosen, side.word(), endpoint, &text)?),
+            expires: Some(expires),
+        })
+    }
+
+    /// A paragraph on how to run it, if there is one.
+    pub fn advice(&self, side: Side) -> String {
+        let (Some(path), Some(expires), role) = (&self.path, self.expires, side.word()) else {
+            return String::new();
+        };
+        format!(
+            "Run the {role} under its own account (valid until {expires}):\n  muster {role} --kubeconfig {}\n\n",
+            quoted(path)
+        )
+    }
 }
 
 /// Where muster keeps what it makes for this user.

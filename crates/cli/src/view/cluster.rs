@@ -2,9 +2,10 @@
 
 use muster_api::cluster::{ClusterVersion, ManagedCluster};
 use muster_api::names::cluster::{
-    ACCEPTED, AVAILABLE, CERTIFICATE_ROTATED, CLOCK_SYNCED, DELETING, EVICTION_HELD, JOINED,
+    ACCEPTED, AVAILABLE, CERTIFICATE_ROTATED, CLOCK_SYNCED, DELETING, EVICTION_HELD, IMPORTED, JOINED,
 };
 use muster_api::{Conditions, Kind, Resource, Truth};
+use muster_fleet::import::UP_TO_DATE;
 use serde::Deserialize;
 
 use super::{Head, Trouble};
@@ -92,6 +93,19 @@ impl Cluster {
     /// Why its agent will not act on works now.
     pub fn away(&self) -> Option<Trouble> {
         let name = &self.metadata.name;
+        if let Some(import) = self.status.conditions.get(IMPORTED).filter(|_| !self.joined()) {
+            let (cause, remedy) = import.message.rsplit_once(" Next: ").unwrap_or((&import.message, ""));
+            let remedy = if remedy.is_empty() {
+                format!("`muster why managedcluster/{name}` looks again.")
+            } else {
+                remedy.into()
+            };
+            return Some(Trouble::new(
+                "cluster-not-imported",
+                format!("it is not imported yet. {cause}"),
+                remedy,
+            ));
+        }
         if !self.joined() {
             let remedy = format!(
                 "Run `muster accept {name}`, in case its certificate request is still waiting. {}",
@@ -127,6 +141,15 @@ impl Cluster {
         if let Some(rotation) = failing(CERTIFICATE_ROTATED) {
             let summary = format!("its certificate is not being renewed. {}", rotation.message);
             return Some(Trouble::new("cluster-certificate-not-renewed", summary, CHECK_HUB));
+        }
+        if let Some(upgrade) = failing(UP_TO_DATE).filter(|found| found.reason == "UpgradeFailed") {
+            let cause = upgrade.message.rsplit_once(" Next: ").map_or(&*upgrade.message, |(cause, _)| cause);
+            let remedy = "Correct that, or choose another image with `muster upgrade agents`.";
+            return Some(Trouble::new(
+                "cluster-not-upgraded",
+                format!("its agent is not upgraded to {cause}"),
+                remedy,
+            ));
         }
         let remedy = format!("Set the clocks of {name} and the hub.");
         failing(CLOCK_SYNCED).map(|clock| Trouble::new("cluster-clock-skewed", &clock.message, remedy))

@@ -11,6 +11,8 @@ mod dev;
 mod drift;
 mod guarding;
 mod identity;
+mod importing;
+mod installing;
 mod joining;
 mod leaving;
 mod metrics;

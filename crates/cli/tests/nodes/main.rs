@@ -3,6 +3,7 @@
 
 mod causes;
 mod fleet;
+mod installing;
 mod lifecycle;
 mod operators;
 mod pods;
