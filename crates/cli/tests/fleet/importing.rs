@@ -25,9 +25,8 @@ fn accepted(name: &str) -> Value {
 
 #[tokio::test]
 async fn an_import_explains_bad_credentials_writes_once_upgrades_in_stages_and_is_taken_back() {
-    let mut rig = Rig::new().await;
-    rig.spoil();
-    let (rig, name) = (&rig, &rig.name);
+    let rig = &Rig::private().await;
+    let name = &rig.name;
     rig.start_hub("").await;
     let import = format!("import {name} --cluster-kubeconfig {}", rig.cluster.kubeconfig.display());
     muster(&rig.hub, &import).await.says(1, &["no agent image", "--agent-image"]);

@@ -40,9 +40,9 @@ pub async fn start_deployer(rig: &Rig, api: &Api, role: &str, home: &str) -> Str
 
 #[tokio::test]
 async fn a_workload_outlasts_a_takeover_a_restore_and_the_uninstalling() {
-    let mut rig = Rig::joined().await;
-    rig.spoil();
-    let rig = &rig;
+    let rig = &Rig::private().await;
+    rig.start_hub("").await;
+    rig.enrol("").await;
     muster(&rig.hub, &format!("apply -f examples/web --to {} --wait applied", rig.name)).await.ok();
     let workload = async || {
         let found = rig.cluster.list(Scope::all(DEPLOYMENT).within("web")).await.remove(0);

@@ -44,14 +44,21 @@ impl Rig {
     pub async fn new() -> Self {
         let turn = AT_ONCE.acquire().await.unwrap();
         let idle = IDLE.lock().unwrap().pop();
-        let Some(lab) = idle else {
-            let lab = Lab::temporary().unwrap();
-            lab.start(["hub", "cluster"].map(|name| PlaneSpec::new(name).audited())).await.unwrap();
-            return Self::on(lab, "cluster", true, turn).await.installed().await;
-        };
+        let Some(lab) = idle else { return Self::started(true, turn).await };
         let rig = Self::on(lab, "cluster", true, turn).await;
         rig.reset().await;
         rig.installed().await
+    }
+
+    /// On control planes that no other test has used or will use, for one that looks at all that is on them.
+    pub async fn private() -> Self {
+        Self::started(false, AT_ONCE.acquire().await.unwrap()).await
+    }
+
+    async fn started(reusable: bool, turn: SemaphorePermit<'static>) -> Self {
+        let lab = Lab::temporary().unwrap();
+        lab.start(["hub", "cluster"].map(|name| PlaneSpec::new(name).audited())).await.unwrap();
+        Self::on(lab, "cluster", reusable, turn).await.installed().await
     }
 
     /// On a control plane of its own, called `hub`, which is both the hub and the cluster.
