@@ -24,6 +24,11 @@ pub fn is_image(given: &str) -> bool {
 impl Source {
     /// An image is pulled with the logins, mirrors and authorities that Podman or Docker would use.
     pub async fn open(given: &str) -> Result<Self, Problem> {
+        let settings = if is_image(given) { Settings::of_user() } else { Ok(Settings::default()) };
+        Self::open_with(given, &Puller::new(settings.map_err(Problem::usage)?)).await
+    }
+
+    pub async fn open_with(given: &str, puller: &Puller) -> Result<Self, Problem> {
         if Path::new(given).exists() {
             return Ok(Self { given: given.into(), image: None });
         }
@@ -31,7 +36,7 @@ impl Source {
             return Err(Problem::usage(format!("{given}: no such directory"))
                 .next("Check the path. For an image, write REGISTRY/REPOSITORY:TAG in full."));
         }
-        let pull = async { Puller::new(Settings::of_user()?).unpack(&Reference::parse(given)?).await };
+        let pull = async { puller.unpack(&Reference::parse(given)?).await };
         Ok(Self { given: given.into(), image: Some(pull.await.map_err(Problem::usage)?) })
     }
 

@@ -1,6 +1,6 @@
 //! The causes. A code is never renamed, since programs rely on it; `docs/causes.md` lists them all.
 
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// How far down a verdict reaches. Of two that explain the same trouble, the deeper one is reported.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -120,6 +120,13 @@ causes! {
     OwnershipConflict "ownership-conflict" Account Other,
     WriteConflict "write-conflict" Effect Other,
 
+    BundleUnsupported "bundle-unsupported" Root Other,
+    CrdUpgradeUnsafe "crd-upgrade-unsafe" Root Other,
+    ReportsFailure "reports-failure" Symptom Other,
+    WaitTimedOut "wait-timed-out" Symptom Other,
+    Interrupted "interrupted" Root Other,
+    LeftBehind "left-behind" Effect Other,
+
     Unexplained "unexplained" Unexplained Other,
 }
 
@@ -132,6 +139,13 @@ impl Cause {
 impl Serialize for Cause {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.serialize_str(self.code())
+    }
+}
+
+impl<'de> Deserialize<'de> for Cause {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let code = String::deserialize(deserializer)?;
+        Ok(Self::ALL.iter().copied().find(|cause| cause.code() == code).unwrap_or(Self::Unexplained))
     }
 }
 

@@ -2,10 +2,10 @@
 
 use std::fmt;
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use crate::Cause;
-use crate::text::{around, clip, word};
+use crate::text::{around, clip, redact, sentence, word};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -18,7 +18,7 @@ pub struct Report {
     pub not_seen: Vec<Gap>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Finding {
     pub cause: Cause,
     pub summary: String,
@@ -37,7 +37,7 @@ pub struct Finding {
     pub fault: String,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Confidence {
     Possible,
@@ -46,7 +46,7 @@ pub enum Confidence {
 }
 
 /// An object. A part that does not apply, or that the input does not give, is empty.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
 pub struct Subject {
     pub cluster: String,
     pub kind: String,
@@ -54,7 +54,7 @@ pub struct Subject {
     pub name: String,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct Evidence {
     pub source: String,
     pub text: String,
@@ -111,6 +111,24 @@ const NEXT: &str = ". Next: ";
 const STEP: &str = " > ";
 
 impl Finding {
+    /// One that is certain, for a caller that knows more than a snapshot shows.
+    pub fn new(cause: Cause, subject: Subject, summary: impl AsRef<str>, remedy: impl AsRef<str>) -> Self {
+        let [summary, remedy] =
+            [summary.as_ref(), remedy.as_ref()].map(|text| clip(&sentence(&redact(text)), 600));
+        Self {
+            cause,
+            summary,
+            chain: vec![subject.clone()],
+            affected: vec![subject.clone()],
+            fault: subject.to_string(),
+            subject,
+            evidence: Vec::new(),
+            remedy,
+            confidence: Confidence::Certain,
+            distinctions: Vec::new(),
+        }
+    }
+
     /// Whether waiting cannot be expected to cure it. Only such a finding may turn a condition False.
     pub fn is_firm(&self) -> bool {
         self.confidence > Confidence::Possible

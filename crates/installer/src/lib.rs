@@ -20,6 +20,8 @@ use std::time::Duration;
 pub use catalogs::content::Content;
 pub use catalogs::http::Shelf;
 pub use catalogs::store::configs;
+pub use certificate::Issued;
+pub use extensions::served_apis;
 use muster_api::Key;
 use muster_api::operator::names::NAMESPACE;
 use muster_catalog::bundle::Certificates;

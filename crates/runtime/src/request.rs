@@ -142,6 +142,12 @@ impl Request {
         Self::delete_if(resource, key, json!({"uid": uid}))
     }
 
+    /// As [`Self::delete`], giving a pod only so many seconds to exit.
+    pub fn delete_within(resource: &Resource, key: &Key, uid: &str, seconds: u32) -> Self {
+        let options = json!({"preconditions": {"uid": uid}, "gracePeriodSeconds": seconds});
+        Self::object(Method::DELETE, resource, key).body(JSON, &options)
+    }
+
     pub(crate) fn delete_if(resource: &Resource, key: &Key, preconditions: Value) -> Self {
         let options = json!({"preconditions": preconditions, "propagationPolicy": "Background"});
         Self::object(Method::DELETE, resource, key).body(JSON, &options)

@@ -13,11 +13,13 @@ use crate::requirement::{API, PACKAGE, PROVIDED_API};
 use crate::{crd, items, text};
 
 const PACKAGE_KEY: &str = "operators.operatorframework.io.bundle.package.v1";
+const CHANNEL_KEY: &str = "operators.operatorframework.io.bundle.channel.default.v1";
 const PROPERTIES_KEY: &str = "olm.properties";
 
 #[derive(Clone, Debug)]
 pub struct Contents {
     pub package: String,
+    pub default_channel: String,
     pub(super) csv: Csv,
     /// In `apiextensions.k8s.io/v1`, whatever they were written in.
     pub crds: Vec<Value>,
@@ -79,8 +81,27 @@ impl Contents {
             csv.metadata.annotations.insert(PROPERTIES_KEY.into(), annotation.into());
         }
         let properties = folder.dependencies().map(|listed| [properties, listed, apis(&csv)].concat());
-        let package = text(&field(&annotations, "annotations")[PACKAGE_KEY]).into();
-        Ok(Self { package, csv, crds, others, properties })
+        let [package, default_channel] =
+            [PACKAGE_KEY, CHANNEL_KEY].map(|key| text(&field(&annotations, "annotations")[key]).into());
+        Ok(Self { package, default_channel, csv, crds, others, properties })
+    }
+
+    /// This and the rest are its CSV's.
+    pub fn name(&self) -> &str {
+        &self.csv.metadata.name
+    }
+
+    pub fn version(&self) -> &str {
+        text(&self.csv.spec.version)
+    }
+
+    /// Those that it supports.
+    pub fn modes(&self) -> Vec<&str> {
+        self.csv.modes()
+    }
+
+    pub fn annotation(&self, key: &str) -> &str {
+        self.csv.metadata.annotations.get(key).map_or("", text)
     }
 }
 

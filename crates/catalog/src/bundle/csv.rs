@@ -31,6 +31,7 @@ lenient! {
         annotations: BTreeMap<String, Value>,
     }
     pub struct Spec {
+        version: Value,
         install: Install,
         install_modes: Vec<Mode>,
         customresourcedefinitions: Apis,

@@ -27,7 +27,7 @@ pub fn object(deployment: &Deployment, setting: &Setting) -> Result<Value, Strin
 
     let mut annotations = as_text(&setting.csv.metadata.annotations);
     annotations.extend(spec["template"]["metadata"]["annotations"].as_object().cloned().unwrap_or_default());
-    annotations.insert("olm.targetNamespaces".into(), setting.watched.unwrap_or_default().into());
+    annotations.insert("olm.targetNamespaces".into(), setting.watched.join(",").into());
     annotations.insert("olm.operatorNamespace".into(), setting.namespace.into());
     spec["template"]["metadata"]["annotations"] = annotations.into();
 

@@ -54,19 +54,30 @@ pub enum Refusal {
 struct Setting<'a> {
     csv: &'a csv::Csv,
     namespace: &'a str,
-    /// `None` is every namespace.
-    watched: Option<&'a str>,
+    /// None stands for every namespace.
+    watched: &'a [String],
     certificates: Certificates,
 }
 
 pub fn render(contents: &Contents, options: &Options) -> Result<Rendered, Refusal> {
+    let watched = watched(&contents.csv, &options.namespace, options.config.watch_namespace.as_deref());
+    // The bundle's own faults come before those of the options.
+    let names = Vec::from_iter(watched.clone().ok().flatten().map(String::from));
+    render_watching(contents, options, &names)
+        .and_then(|rendered| watched.map(|_| rendered).map_err(Refusal::Misconfigured))
+}
+
+/// For any number of namespaces, of which none means all. Whether the bundle supports that is not asked.
+pub fn render_watching(
+    contents: &Contents,
+    options: &Options,
+    watched: &[String],
+) -> Result<Rendered, Refusal> {
     let faults = check::faults(contents);
     if !faults.is_empty() {
         return Err(Refusal::Unsupported(faults));
     }
     let Options { namespace, config, certificates } = options;
-    let watched = watched(&contents.csv, namespace, config.watch_namespace.as_deref())
-        .map_err(Refusal::Misconfigured)?;
     let setting = Setting { csv: &contents.csv, namespace, watched, certificates: *certificates };
 
     let mut objects: Vec<_> =

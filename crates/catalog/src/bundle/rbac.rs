@@ -22,7 +22,7 @@ pub fn objects(setting: &Setting) -> Vec<Value> {
         .extend(strategy.cluster_permissions.iter().flat_map(|permission| grant(permission, None, setting)));
     for permission in &strategy.permissions {
         let mut permission = permission.clone();
-        if setting.watched.is_none() {
+        if setting.watched.is_empty() {
             let words = |words: &[&str]| words.iter().map(|word| Word((*word).into())).collect();
             permission.rules.get_or_insert_default().push(Rule {
                 verbs: Some(words(&["get", "list", "watch"])),
@@ -30,8 +30,9 @@ pub fn objects(setting: &Setting) -> Vec<Value> {
                 resources: words(&["namespaces"]),
                 ..Rule::default()
             });
+            objects.extend(grant(&permission, None, setting));
         }
-        objects.extend(grant(&permission, setting.watched, setting));
+        objects.extend(setting.watched.iter().flat_map(|name| grant(&permission, Some(name), setting)));
     }
     objects
 }

@@ -146,12 +146,12 @@ fn registration(hook: &Webhook, endpoint: &Endpoint, setting: &Setting) -> Optio
         .strip_suffix("AdmissionWebhook")
         .filter(|role| ["Validating", "Mutating"].contains(role))?;
     let name = &hook.generate_name;
-    let only = |namespace| json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": [namespace]}]});
+    let only = |namespaces| json!({"matchExpressions": [{"key": "kubernetes.io/metadata.name", "operator": "In", "values": namespaces}]});
     let webhook = without_nulls(json!({
         "name": name,
         "clientConfig": endpoint.client_config(hook, hook.webhook_path.as_deref()),
         "rules": Some(&hook.rules).filter(|rules| !rules.is_empty()),
-        "namespaceSelector": setting.watched.map(only),
+        "namespaceSelector": Some(setting.watched).filter(|names| !names.is_empty()).map(only),
         "objectSelector": hook.object_selector,
         "failurePolicy": hook.failure_policy,
         "matchPolicy": hook.match_policy,

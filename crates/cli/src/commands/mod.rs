@@ -3,6 +3,7 @@
 pub mod accept;
 pub mod agent;
 pub mod apply;
+pub mod audit;
 pub mod backup;
 pub mod bundle;
 pub mod catalog;

@@ -24,7 +24,7 @@ openssl s_server -quiet -accept 9443 -cert tls.crt -key tls.key <>/tmp/answers |
 done >/tmp/answers"#;
 
 /// A shell, and this machine's `openssl` with the libraries that it loads.
-fn tls_image() -> Image {
+pub fn tls_image() -> Image {
     let listed = Command::new("/bin/sh")
         .args(["-c", "command -v openssl && ldd $(command -v openssl)"])
         .output()

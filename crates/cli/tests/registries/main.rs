@@ -5,6 +5,7 @@ mod catalogs;
 mod checking;
 mod lifecycle;
 mod refusals;
+mod reporting;
 #[path = "../fleet/shop.rs"]
 mod shop;
 mod stage;

@@ -91,7 +91,7 @@ impl Round<'_> {
 const WAITING: &str = "waiting for its dependencies";
 
 /// Every kind that the cluster serves. A group whose server is down serves none.
-async fn served(client: &Client) -> Result<Vec<Api>> {
+pub async fn served(client: &Client) -> Result<Vec<Api>> {
     let groups: Value = client.ask(&Request::path("/apis")).await?;
     let versions = items(&groups["groups"])
         .iter()

@@ -30,6 +30,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+pub use self::dependencies::served as served_apis;
 pub use self::record::NOT_A_RECORD;
 use self::record::{Bundle, Record, Vault};
 use self::status::Report;

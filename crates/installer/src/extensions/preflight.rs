@@ -91,20 +91,13 @@ impl Round<'_> {
         }
     }
 
-    /// Published bundles have misplaced fields, which upstream's plain create drops and an apply refuses.
-    /// A dry run of such a create shows which they are.
-    async fn shed_unknown_fields(&self, Target { place, desired }: &Target, objects: &mut [Value]) {
-        let mut probe = desired.body.clone();
-        probe["metadata"] = json!({"generateName": "probe-"});
-        let request = Request::create(&place.resource, &place.key.namespace, &probe).dry_run();
-        let Ok(mut stored) = self.actor.client.ask::<Value>(&request).await else { return };
-        // The first is ours, and the second is only ever written.
-        (stored["metadata"], stored["stringData"]) = (true.into(), true.into());
+    async fn shed_unknown_fields(&self, target: &Target, objects: &mut [Value]) {
+        let Target { place, desired } = target;
         let same = |object: &&mut Value| {
             ["apiVersion", "kind"].iter().all(|key| object[key] == desired.body[key])
                 && name_of(object) == place.key.name
         };
-        objects.iter_mut().filter(same).for_each(|object| keep_shared(object, &stored));
+        self.actor.engine.shed_unknown_fields(target, objects.iter_mut().filter(same)).await;
     }
 
     /// Without those whose kind the bundle itself brings.
@@ -202,17 +195,5 @@ impl Round<'_> {
             .into_iter()
             .next()
             .map_or(Ok(()), |first| Err(Trouble { message: messages.join("; "), ..first }))
-    }
-}
-
-fn keep_shared(ours: &mut Value, stored: &Value) {
-    match (ours, stored) {
-        (Value::Object(fields), Value::Object(known)) => {
-            fields.retain(|key, value| known.get(key).inspect(|stored| keep_shared(value, stored)).is_some());
-        }
-        (Value::Array(entries), Value::Array(known)) => {
-            entries.iter_mut().zip(known).for_each(|(entry, stored)| keep_shared(entry, stored))
-        }
-        _ => {}
     }
 }

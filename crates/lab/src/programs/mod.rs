@@ -38,6 +38,8 @@ pub enum Program {
     Helm,
     /// Only tests use it, to scrape the hub and load its alert rules.
     Prometheus,
+    /// Only tests use it, as a store for reports.
+    Minio,
     /// Exactly Kubernetes 1.18, so never an installed copy.
     ApiServer1_18,
     /// Exactly Kubernetes 1.18, so never an installed copy.
@@ -58,6 +60,7 @@ impl Program {
             Self::Cosign => "cosign",
             Self::Helm => "helm",
             Self::Prometheus => "prometheus",
+            Self::Minio => "minio",
         }
     }
 

@@ -68,6 +68,12 @@ pub fn package_of(program: Program) -> Package<'static> {
             size: 34_940_655,
             programs: &["prometheus"],
         },
+        Program::Minio => Package {
+            file: "minio-server-2025.01.20.14.49.07-hbcca054_1.conda",
+            sha256: "64ec235861580506d91aea596e7459afe2587322567246a35b247318606db43b",
+            size: 32_642_210,
+            programs: &["minio"],
+        },
         Program::ApiServer1_18 | Program::ControllerManager1_18 => Package {
             file: "kubernetes-server-1.18.8-haa36a5b_0.tar.bz2",
             sha256: "00103989b445ec2c75ec8ea5489d396c3b2be9a1f53a79c9365326c1bfe379d2",

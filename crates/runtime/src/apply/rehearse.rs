@@ -1,6 +1,6 @@
 //! An apply that the server judges and does not store.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Engine, Failure, Place, Target};
 use crate::Request;
@@ -24,6 +24,34 @@ impl Engine {
             return Ok(());
         }
         outcome
+    }
+
+    /// Published bundles have misplaced fields, which upstream's plain create drops and an apply refuses.
+    /// A dry run of such a create shows which they are, and they are taken out of these copies of the manifest.
+    pub async fn shed_unknown_fields(
+        &self,
+        Target { place, desired }: &Target,
+        copies: impl IntoIterator<Item = &mut Value>,
+    ) {
+        let mut probe = desired.body.clone();
+        probe["metadata"] = json!({"generateName": "probe-"});
+        let request = Request::create(&place.resource, &place.key.namespace, &probe).dry_run();
+        let Ok(mut stored) = self.client.ask::<Value>(&request).await else { return };
+        // The first is ours, and the second is only ever written.
+        (stored["metadata"], stored["stringData"]) = (true.into(), true.into());
+        copies.into_iter().for_each(|copy| keep_shared(copy, &stored));
+    }
+}
+
+fn keep_shared(ours: &mut Value, stored: &Value) {
+    match (ours, stored) {
+        (Value::Object(fields), Value::Object(known)) => {
+            fields.retain(|key, value| known.get(key).inspect(|stored| keep_shared(value, stored)).is_some());
+        }
+        (Value::Array(entries), Value::Array(known)) => {
+            entries.iter_mut().zip(known).for_each(|(entry, stored)| keep_shared(entry, stored))
+        }
+        _ => {}
     }
 }
 

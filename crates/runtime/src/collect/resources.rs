@@ -16,6 +16,7 @@ pub(super) struct Served {
     pub resource: Resource,
     names: Vec<String>,
     pub has_status: bool,
+    deletable: bool,
 }
 
 impl Collector {
@@ -59,6 +60,16 @@ impl Collector {
     /// What can be listed in the wanted groups, each resource in its best version. A group whose server is
     /// down is left out: its APIService says so.
     pub(super) async fn served(&self, wanted: impl Fn(&str) -> bool) -> Result<Vec<Served>> {
+        Ok(self.served_or_down(wanted).await?.0)
+    }
+
+    /// Every resource that can be listed and deleted, and the groups whose resources are not known.
+    pub async fn deletable(&self) -> Result<(Vec<Resource>, Vec<String>)> {
+        let (served, down) = self.served_or_down(|_| true).await?;
+        Ok((served.into_iter().filter(|it| it.deletable).map(|it| it.resource).collect(), down))
+    }
+
+    async fn served_or_down(&self, wanted: impl Fn(&str) -> bool) -> Result<(Vec<Served>, Vec<String>)> {
         #[derive(Deserialize)]
         struct Groups {
             groups: Vec<Group>,
@@ -78,11 +89,15 @@ impl Collector {
             .flat_map(|group| group.versions.iter().map(|it| (group.name.as_str(), it.version.as_str())));
         let versions: Vec<_> =
             std::iter::once(("", "v1")).chain(versions).filter(|(group, _)| wanted(group)).collect();
-        let lists: Vec<_> = stream::iter(versions)
+        let lists: Vec<_> = stream::iter(versions.clone())
             .map(|(group, version)| self.served_in(group, version))
             .buffered(AT_ONCE)
             .collect()
             .await;
+        // A group that has gone since it was listed has nothing.
+        let is_down = |list: &Result<_>| list.as_ref().is_err_and(|error| !error.is_not_found());
+        let down = versions.iter().zip(&lists).filter(|(_, list)| is_down(list));
+        let down = down.map(|((group, _), _)| (*group).to_owned()).collect();
         let mut served: Vec<Served> = Vec::new();
         for next in lists.into_iter().flatten().flatten() {
             if served.iter().all(|held| {
@@ -91,7 +106,7 @@ impl Collector {
                 served.push(next);
             }
         }
-        Ok(served)
+        Ok((served, down))
     }
 
     async fn served_in(&self, group: &str, version: &str) -> Result<Vec<Served>> {
@@ -121,6 +136,7 @@ impl Collector {
                 .into_iter()
                 .chain(entry.short_names.clone())
                 .collect(),
+            deletable: entry.verbs.iter().any(|verb| verb == "delete"),
             has_status: resources.iter().any(|other| other.name.strip_suffix("/status") == Some(&entry.name)),
         };
         Ok(resources

@@ -10,13 +10,13 @@ use std::os::unix::fs::MetadataExt;
 use rustix::io::Errno;
 use rustix::process::{Pid, test_kill_process};
 
-pub(super) fn identity() -> String {
+pub fn identity() -> String {
     let system = rustix::system::uname();
     let (host, table) = (system.nodename().to_string_lossy(), process_table().unwrap_or_default());
     format!("{host}_{table}_{}_{:08x}", std::process::id(), fastrand::u32(..))
 }
 
-pub(super) fn has_exited(holder: &str) -> bool {
+pub fn has_exited(holder: &str) -> bool {
     let mut parts = holder.rsplit('_').skip(1);
     let (Some(pid), Some(table)) =
         (parts.next().and_then(|pid| Pid::from_raw(pid.parse::<u32>().ok()?.try_into().ok()?)), parts.next())

@@ -5,7 +5,7 @@
 //! keeps its caches but stops writing, well before anyone else may take over. It stops altogether
 //! once it sees another holder, and stands for election again.
 
-mod holder;
+pub mod holder;
 
 use std::sync::Arc;
 use std::time::Duration;
