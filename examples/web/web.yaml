@@ -2,7 +2,7 @@
 #
 #   muster apply -f examples/web --to cluster1,cluster2 --wait applied
 #
-# A local fleet has no nodes, so the pods never run and the work never becomes healthy.
+# A local fleet has no nodes, so the pods never run, and `muster why` says so.
 # On real clusters, leave out --wait applied, and the command returns once the pods are ready.
 apiVersion: v1
 kind: Namespace

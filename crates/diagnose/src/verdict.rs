@@ -95,6 +95,9 @@ impl Verdict {
         if equal && other.fault == self.fault && other.what.len() > self.what.len() {
             std::mem::swap(self, &mut other);
         }
+        if self.quote.is_empty() && self.cause == Cause::ContainerExits {
+            self.quote = other.quote;
+        }
         self.evidence.extend(other.evidence);
     }
 

@@ -1,6 +1,7 @@
 //! `muster installer`: runs the controllers for catalogs and operators, or prepares a cluster for them.
 
 use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -92,7 +93,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     registries.cache = args.cache_dir.map_or(registries.cache, |dir| dir.join("images"));
     let server = muster_fleet::sha256_hex(access.endpoint.server.as_bytes());
     let store = registries.cache.with_file_name("catalogs").join(&server[..16]);
-    std::fs::create_dir_all(&store).map_err(|error| {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(&store).map_err(|error| {
         Problem::failed(format!("cannot make {}: {error}", store.display()))
             .next("Choose another place with --cache-dir.")
     })?;

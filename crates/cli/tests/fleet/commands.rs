@@ -19,6 +19,7 @@ async fn every_example_is_delivered_shown_and_deleted() {
             .await
             .says(0, &["applied"]);
     }
+    rig.hub.until_state(WORK, &rig.at("web"), "Healthy", "False/NoNodes").await;
     rig.assert_quiet().await;
     let before = rig.hub.get(WORK, &rig.at("hello")).await;
     muster(&rig.hub, &format!("apply -f examples/hello --to {name}")).await.says(0, &["unchanged"]);

@@ -111,9 +111,13 @@ fn is_past(heard: &Heard, said: &Log, all_well: bool, none_unwell: bool) -> Opti
         && cause.stage() != Stage::Other
         && cause != Cause::ConfigMissing
         && cause != Cause::PodNetworkFailure;
+    let drained = || said.lines.iter().rev().take(heard.from_end).any(|(_, line)| line.ends_with(" drained"));
+    if cause == Cause::DisruptionBudgetBlocking && drained() {
+        return Some(RECOVERED);
+    }
     if heard.recovered
         && none_unwell
-        && (weak || heard.count < 3 && (depth < Depth::Root || all_well) || all_well && heard.from_end >= 2)
+        && (weak || heard.count < 3 && (depth < Depth::Root || all_well) || all_well && heard.from_end >= 1)
     {
         Some(RECOVERED)
     } else if all_well

@@ -229,6 +229,11 @@ fn indent(line: &str) -> usize {
     line.len() - line.trim_start().len()
 }
 
+/// The rest of an event's message, wrapped to the margin.
+fn ends_an_event(before: &str, line: &str) -> bool {
+    before.len() >= 70 && events::is_row(before) && !line.trim_start().starts_with(char::is_uppercase)
+}
+
 /// How many lines the block that starts here has. 0 if none starts here.
 pub fn extent(lines: &[Line]) -> usize {
     let first = lines[0].text.as_str();
@@ -272,7 +277,7 @@ pub fn extent(lines: &[Line]) -> usize {
             _ if after_blank || log::is_record(text) && !(deeper && in_message) => false,
             _ if deeper || re!(r"^\s*(?:[\]}],?$|- |-+(?:\s+-+)*$|Type\s+(?:Status|Reason)|[A-Z]\w+\s+(?:True|False|Unknown)\b)").is_match(text) => true,
             Some(field) => !re!(r"(?i)^(?:error|warning|fatal|panic)").is_match(field.written) && (known_soon() || !described && !field.is_described() && !field.written.contains(' ')),
-            None => known_soon(),
+            None => known_soon() || ends_an_event(&lines[number - 2].text, text),
         };
         if !belongs {
             break;

@@ -26,14 +26,15 @@ pub fn split(line: &str) -> Vec<String> {
 /// Where a log record, an event, a command or a table starts. The group is what starts there.
 fn starts(text: &str) -> impl Iterator<Item = usize> {
     let start = re!(
-        r#"\s>?(?:[IWEF]\d{4} \d\d:\d\d|\d{4}/\d\d/\d\d \d\d:\d\d:\d\d |\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[+-][\d:]+)?\s+\[?(?i:debug|info|warn|warning|error|fatal)\b|time="\d|level=(?:info|error|warning|fatal) msg=|(?:ERROR|INFO|FATAL|WARNING) [A-Za-z]|(?:\d+[smhd]\w*\s+)(?:Normal|Warning)\s+[A-Z]\w+\s+[\w.]+/|(?:Normal|Warning)\s+[A-Z]\w+\s+(?:\d+[smhd]|<)|(?:NAMESPACE\s+)?(?:NAME|LAST SEEN)\s+[A-Z]{3}|(?:\[[^\]]{1,60}\][$#]|[\w@:~./-]*[$#%]|❯)\s+(?:kubectl|oc|k|clusteradm|muster|helm|podman|docker|crictl|netstat|ss|ps|chroot|journalctl|cat|date|exit|sudo)\b|(?:kubectl|oc) (?:-\S+ \S+ )*(?:get|describe|logs) |Error from server|panic: )"#
+        r#"\s>?(?:[IWEF]\d{4} \d\d:\d\d|\d{4}/\d\d/\d\d \d\d:\d\d:\d\d |\d{4}-\d\d-\d\d[T ][\d:.,]+(?:Z|[+-][\d:]+)?\s+\[?(?i:debug|info|warn|warning|error|fatal)\b|time="\d|level=(?:info|error|warning|fatal) msg=|(?:ERROR|INFO|FATAL|WARNING) [A-Za-z]|(?:\d+[smhd]\w*\s+)(?:Normal|Warning)\s+[A-Z]\w+\s+[\w.]+/|(?:Normal|Warning)\s+[A-Z]\w+\s+(?:\d+[smhd]|<)|(?:NAMESPACE\s+)?(?:NAME|LAST SEEN)\s+[A-Z]{3}|(?:\[[^\]]{1,60}\][$#]|[\w@:~./-]*[$#%]|❯)\s+(?:kubectl|oc|k|clusteradm|muster|helm|podman|docker|crictl|netstat|ss|ps|chroot|journalctl|cat|date|exit|sudo)\b|(?:kubectl|oc) (?:-\S+ \S+ )*(?:get|describe|logs) |[a-z.]+/[\w.-]+ (?:created|configured|drained)\b|Error from server|panic: )"#
     );
     start.spans(text).map(|span| span.start + 1)
 }
 
 fn is_flattened(line: &str) -> bool {
     let body = line.trim_start();
-    if body.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok() {
+    let is_header = !body.contains(|c: char| c.is_ascii_lowercase());
+    if is_header || body.starts_with('{') && serde_json::from_str::<serde::de::IgnoredAny>(body).is_ok() {
         return false;
     }
     // A record's own level follows its time.
@@ -43,7 +44,7 @@ fn is_flattened(line: &str) -> bool {
         || keys.len() >= if body.starts_with("Name:") { 3 } else { 4 }
         || body.matches("{\"level\"").count() > 1
         || re!(r#"\{\s+"\w+":|^(?:status|metadata|Status|Events):\s+[\w-]+:?\s"#).is_match(body)
-        || body.starts_with("NAME") && body.contains(|c: char| c.is_ascii_lowercase())
+        || body.starts_with("NAME")
 }
 
 fn next_json(text: &str) -> Option<(&str, &str, &str)> {

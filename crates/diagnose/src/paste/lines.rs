@@ -1,7 +1,9 @@
 //! Takes off what Markdown, mail and trackers put around a line.
 
 use super::flattened;
-use crate::text::log::LINE_BYTES;
+use crate::text::log::{self, LINE_BYTES};
+
+const TERMINAL_WIDTHS: std::ops::Range<usize> = 60..320;
 
 pub struct Line {
     /// In the paste, from 1. The pieces of a flattened line share one.
@@ -13,8 +15,7 @@ pub struct Line {
 
 pub fn of(text: &str) -> Vec<Line> {
     let mut lines = Vec::new();
-    for (raw, number) in text.lines().zip(1..) {
-        let raw = unmarked(raw);
+    for (raw, number) in unfolded(text.lines().map(unmarked).zip(1..).collect()) {
         let fence = re!(
             r"(?:```+|~~~+)(?:[a-z]{1,12}(?:\s+|$))?|\{(?:code(?::\w+)?|noformat)\}|</?(?:pre|code|details|summary)>"
         );
@@ -28,7 +29,7 @@ pub fn of(text: &str) -> Vec<Line> {
             let part = &raw[done..span.start];
             if !part.trim().is_empty() || done == 0 && span.is_empty() {
                 let pieces =
-                    flattened::split(without_ticks(part)).into_iter().filter(|piece| !is_elision(piece));
+                    flattened::split(&without_ticks(part)).into_iter().filter(|piece| !is_elision(piece));
                 lines.extend(pieces.map(|text| Line { number, text: bounded(text), is_fence: false }));
             }
             if !span.is_empty() {
@@ -45,7 +46,9 @@ fn unmarked(line: &str) -> String {
     while let Some(quoted) = line.trim_start().strip_prefix('>').filter(|rest| !rest.starts_with('-')) {
         line = quoted.strip_prefix(' ').unwrap_or(quoted);
     }
-    let mut line = line.to_owned();
+    // Lines that were each quoted as code, and then run together.
+    let mut line =
+        if line.matches("` ").count() > 3 { re!(r"`\s+`").replace(line, " ") } else { line.to_owned() };
     if line.contains("](http") {
         line = re!(r"\[([^\]\s]+)\]\(https?://[^)\s]*\)").replace(&line, "${1}");
     }
@@ -57,11 +60,42 @@ fn unmarked(line: &str) -> String {
     line
 }
 
+/// Joins what a terminal broke at its right edge, perhaps within a word. The edge shows as a greatest length
+/// that several lines have, each followed by one that starts nothing of its own.
+fn unfolded(lines: Vec<(String, usize)>) -> Vec<(String, usize)> {
+    let width = lines.iter().map(|(line, _)| line.len()).max().unwrap_or(0);
+    let is_cut = |at: usize| {
+        let (before, after) = (&lines[at - 1].0, &lines[at].0);
+        let mut shapes = [before, after].map(|line| line.chars().filter(|c| !c.is_ascii_digit()).take(6));
+        let [first, second] = &mut shapes;
+        before.len() == width
+            && !after.is_empty()
+            && !after.contains("  ")
+            && !first.eq(second)
+            && !log::is_record(after)
+            && !re!(r"^(?:[`~$#{]|NAME\s|[A-Z]\w*:?\s|[\w-]+: )").is_match(after)
+    };
+    let cuts: Vec<_> =
+        (1..lines.len()).filter(|at| TERMINAL_WIDTHS.contains(&width) && is_cut(*at)).collect();
+    if cuts.len() < 2 {
+        return lines;
+    }
+    let mut joined: Vec<(String, usize)> = Vec::new();
+    for (at, line) in lines.into_iter().enumerate() {
+        match joined.last_mut() {
+            Some((last, _)) if cuts.binary_search(&at).is_ok() => *last += &line.0,
+            _ => joined.push(line),
+        }
+    }
+    joined
+}
+
 /// A line that is quoted as code, or begins or ends such a quotation.
-fn without_ticks(line: &str) -> &str {
-    let inner = line.strip_prefix('`').unwrap_or(line);
+fn without_ticks(line: &str) -> String {
+    let (margin, body) = line.split_at(line.len() - line.trim_start().len());
+    let inner = body.strip_prefix('`').unwrap_or(body);
     let inner = inner.strip_suffix('`').filter(|rest| !rest.contains('`')).unwrap_or(inner);
-    if inner.matches('`').count().is_multiple_of(2) { inner } else { line }
+    if inner.matches('`').count().is_multiple_of(2) { format!("{margin}{inner}") } else { line.into() }
 }
 
 fn is_elision(line: &str) -> bool {

@@ -27,6 +27,7 @@ use crate::{Snapshot, Subject};
 
 /// A message that was wrapped goes on for at most this many lines.
 const WRAPPED_LINES: usize = 12;
+const BRACED_LINES: usize = 200;
 
 pub fn read(name: &str, text: &str) -> Snapshot {
     read_into(Snapshot::default(), name, text)
@@ -93,6 +94,9 @@ impl Reader {
         {
             self.answered = true;
             self.pieces.add_row(row.object);
+            if row.rest.is_none() && log::is_error(text) {
+                self.fields.push((line.number, text.into()));
+            }
             row.rest.into_iter().for_each(|rest| self.say(line.number, rest));
             return 1;
         }
@@ -111,7 +115,7 @@ impl Reader {
             stray.into_iter().for_each(|(number, text)| self.say(number, text));
             return length;
         }
-        let length = wrapped(lines);
+        let length = braced(lines).unwrap_or_else(|| wrapped(lines));
         self.say(
             line.number,
             lines[..length].iter().map(|line| line.text.trim()).collect::<Vec<_>>().join(" "),
@@ -180,20 +184,35 @@ fn is_prose(text: &str) -> bool {
         && !re!(r#"rpc error|x509: |dial tcp|is forbidden: |": \w+ "#).is_match(text)
 }
 
+/// How many lines an error takes that prints a structure, one field on each.
+fn braced(lines: &[Line]) -> Option<usize> {
+    let first = lines[0].text.as_str();
+    (first.ends_with('{') && log::is_error(first) && !log::is_frame(first)).then_some(())?;
+    let mut open = 0;
+    let closes = |line: &Line| {
+        open += line.text.matches('{').count() as isize - line.text.matches('}').count() as isize;
+        open <= 0
+    };
+    lines.iter().take(BRACED_LINES).take_while(|line| !line.is_fence).position(closes).map(|last| last + 1)
+}
+
 /// How many lines the message that starts here takes.
 fn wrapped(lines: &[Line]) -> usize {
     let continues = |pair: &[Line]| {
         let (before, after) = (pair[0].text.trim(), pair[1].text.trim());
+        let is_first = std::ptr::eq(&pair[0], &lines[0]);
         let first_word = |text: &str| text.split_whitespace().next().map(str::to_owned);
         let cut = before.len() >= 50 && !before.ends_with(['.', '!', '?', '}']) && !before.ends_with(':')
             || before.ends_with([',', '=', '\\'])
-            || before.len() >= 50 && log::is_error(before) && before.ends_with(':');
+            || before.ends_with(':') && (before.len() >= 50 && log::is_error(before) || !is_first)
+            || after.starts_with('"') && log::is_error(before) && before.ends_with(char::is_alphanumeric);
         let starts_anew = after.is_empty()
             || pair[1].is_fence
             || pair[1].number == pair[0].number
             || first_word(before) == first_word(after)
             || after.starts_with(|c: char| c.is_ascii_uppercase()) && !before.ends_with([':', ',', '='])
             || log::is_record(after)
+            || log::is_written(after)
             || log::is_frame(after)
             || log::is_frame(before)
             || is_prose(before)

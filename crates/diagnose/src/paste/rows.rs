@@ -106,7 +106,10 @@ pub fn read(line: &str, header: Option<&Header>, asked: &Asked) -> Option<Row> {
         Some(header)
             if line.trim().contains("  ") || cells.iter().any(aged) || header.words.len() >= cells.len() =>
         {
-            (header.kind.as_str(), header.words[0].1 == "NAMESPACE")
+            // With `-A`, the column is there and blank for a kind that has no namespaces.
+            let scoped = kinds::named(&header.kind).is_none_or(|kind| kind.namespaced);
+            let blank = header.words.get(1).is_some_and(|(at, _)| Some(*at) == cells.first().map(|it| it.0));
+            (header.kind.as_str(), header.words[0].1 == "NAMESPACE" && scoped && !blank)
         }
         // The header is the first thing that `grep` takes away.
         None if !asked.is_log

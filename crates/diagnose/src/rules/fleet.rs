@@ -22,7 +22,9 @@ pub const AREA: Area = Area {
 };
 
 fn hub_unreached(clue: &Clue) -> Option<Verdict> {
-    clue.any(UNREACHED).or_else(|| {
+    // A name server that answers is not at fault: the cluster was given an address that it cannot use.
+    let unnamed = clue.any(&["no such host"]).filter(|()| clue.has(&["https://"]));
+    unnamed.or_else(|| clue.any(UNREACHED)).or_else(|| {
         clue.any(&["deadline exceeded", ": eof", "connection reset", "cannot reach", "unreachable"])
             .filter(|()| clue.has(&["https://"]))
     })?;
@@ -44,7 +46,8 @@ fn hub_unreached(clue: &Clue) -> Option<Verdict> {
     };
     let named = re!(r"(?i)\bhub").is_match(&clue.text) || clue.has(&about_hub[1..]);
     if !(named || in_agent())
-        || clue.has(&["webhook", "lookup ", ":50051", "docker"])
+        || clue.has(&["webhook", ":50051", "docker", ".svc"])
+        || clue.has(&["lookup "]) && unnamed.is_none()
         || is_own_api_server(target) && !clue.has(&["bootstrap secret", "hub kubeconfig"])
     {
         return None;
@@ -54,6 +57,8 @@ fn hub_unreached(clue: &Clue) -> Option<Verdict> {
         .map_or(format!("{}{}", target[0], around(":", target[1], "")), str::to_owned);
     let remedy = if host.starts_with("127.") || host.starts_with("localhost") || host.starts_with("0.0.0.0") {
         "Inside a pod that address is the pod itself. Join again with an address of the hub that the cluster's pods can reach."
+    } else if unnamed.is_some() {
+        "This cluster's DNS does not know that name. Give it a record, or join again with an address of the hub that the cluster can resolve."
     } else {
         "Check that the hub's API server is up at that address, then the firewall, proxy and routes between this cluster and it."
     };
@@ -61,7 +66,8 @@ fn hub_unreached(clue: &Clue) -> Option<Verdict> {
         &clue.text[re!(r#"^.*(?:Post|Get|Put|Patch) "\S+": "#).find(&clue.text).map_or(0, str::len)..];
     let verdict =
         clue.verdict(HubUnreachable, format!("cannot reach the hub{}", around(" at ", &host, "")), remedy);
-    Some(verdict.quoting(&crate::text::clip(cause, 300)).fault(host).when(!named, Verdict::likely))
+    let verdict = verdict.quoting(&crate::text::clip(cause, 300)).fault(host).when(!named, Verdict::likely);
+    Some(verdict.when(unnamed.is_some(), |verdict| verdict.depth(Depth::Root)))
 }
 
 fn awaits_approval(clue: &Clue) -> Option<Verdict> {

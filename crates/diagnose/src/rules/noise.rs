@@ -33,6 +33,10 @@ const DISGUISED: &Table = &[
         &["failed to sync configmap cache", "failed to sync secret cache", "\" not registered"],
         "The kubelet's cache was not ready yet. It tries again.",
     ),
+    (
+        &["try to find container", "try to find sandbox", "could not find container", "no such container"],
+        "The kubelet asked about a container that had just been removed.",
+    ),
     (&["status unknown for quota"], "The quota had not been counted yet. The request is retried."),
     (
         &["kubeapiwarninglogger", "warnings.go:", "warning: unknown field"],

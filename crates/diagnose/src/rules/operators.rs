@@ -32,6 +32,9 @@ fn catalog(clue: &Clue) -> Option<Verdict> {
         "no catalogsources found",
         "error getting bundle stream",
         "couldn't ensure registry server",
+        "missing the required label",
+        "source catalog content",
+        "error storing fbc",
     ])?;
     clue.lacks(&["not found in catalog"])?;
     let pair = |pattern: &crate::text::Pattern, flipped: bool| {
@@ -41,7 +44,9 @@ fn catalog(clue: &Clue) -> Option<Verdict> {
         .filter(|(name, _)| !name.is_empty())
         .or_else(|| pair(re!(r"catalog ([\w.-]+) in namespace ([\w-]+)"), false))
         .or_else(|| pair(re!(r"(?i)catalogsource ([\w-]+)/([\w.-]*\w)"), true));
-    let loose = re!(r#"(?i)catalog "([^"]+)"|Key\.Name=([\w.-]+)|(?:source|catalog)="?\{?([\w.-]+)"#);
+    let loose = re!(
+        r#"(?i)catalog "([^"]+)"|Key\.Name=([\w.-]+)|catalog"?[=:] ?\{"name": ?"([\w.-]+)|(?:source|catalog)="?\{?([\w.-]+)"#
+    );
     let (name, namespace) = found.unwrap_or((clue.find(loose), ""));
     let own = clue.scene.object.is_some_and(|object| object.id.kind.contains("Catalog"));
     let full = format!("{}{name}", around("", namespace, "/"));

@@ -139,7 +139,7 @@ fn exits(scene: &Scene, pod: &Object) -> Option<Verdict> {
     let job = pod.owner().filter(|(kind, _)| *kind == "Job").map(|(_, name)| name.to_owned());
     let job = job.or_else(|| {
         (pod.partial && scene.nearby(re!(r"BackoffLimitExceeded|specified backoff limit")).is_some())
-            .then(String::new)
+            .then(|| job_name(scene))
     });
     let verdict = match (job, code) {
         (Some(job), _) => {
@@ -191,9 +191,24 @@ fn last_words(scene: &Scene, pod: &Object) -> Option<(String, String)> {
     let lines = || said.lines.iter().rev().map(|(_, line)| line).filter(|line| !log::is_frame(line));
     let fatal =
         lines().take(30).find(|line| line.starts_with("panic: ") || line.starts_with("fatal error: "));
-    let line =
-        fatal.or_else(|| lines().take(12).find(|line| log::is_error(line))).or_else(|| lines().next())?;
+    // A program that is called wrongly says how, and then lists all its options.
+    let misuse = || {
+        let mut above = lines().take(300).skip_while(|line| !re!(r"^\s*[Uu]sage(?: of |:)").is_match(line));
+        above.nth(1).filter(|line| log::is_error(line))
+    };
+    let last_error = || lines().take(12).find(|line| log::is_error(line));
+    let line = fatal.or_else(misuse).or_else(last_error).or_else(|| lines().next())?;
     Some((said.source.to_string(), scene.graph.clean(&log::message(line))))
+}
+
+/// The Job that a paste is about, from its row, from Helm's progress lines or from prose.
+fn job_name(scene: &Scene) -> String {
+    let unfinished = |job: &&Object| scene.graph.is_paste() && job.holds("Complete") != Some(true);
+    let named = re!(
+        r#"([a-z0-9][a-z0-9.-]*): Jobs active|\b[Jj]ob(?:\.batch)?[ /]["`]?(?:[a-z0-9-]+/)?([a-z0-9]+(?:[.-][a-z0-9]+)+)"#
+    );
+    let held = scene.graph.held("Job", scene.namespace()).find(unfinished).map(|job| job.id.name.clone());
+    held.filter(|name| !name.is_empty()).or_else(|| scene.nearby(named)).unwrap_or_default()
 }
 
 fn job_ends(clue: &Clue) -> Option<Verdict> {
@@ -208,7 +223,7 @@ fn job_ends(clue: &Clue) -> Option<Verdict> {
     let what = if clue.scene.object.is_some_and(|object| object.is("Job")) {
         format!("has failed: it {why}")
     } else {
-        format!("depends on a Job that {why}")
+        format!("depends on a Job{} that {why}", around(", ", &job_name(&clue.scene), ","))
     };
     let remedy = format!(
         "Read the log and the events of the Job's pods (`kubectl get pods{}`), then create the Job anew.",

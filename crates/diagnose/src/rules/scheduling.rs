@@ -195,6 +195,12 @@ pub fn unselected(scene: &Scene) -> Verdict {
         )
     });
     let wanted = some_of(labels.chain(terms.map(|term| term.trim().to_owned())), 5);
+    // In a paste, the selector may stand in a piece that belongs to no object.
+    let loose = || {
+        let written = re!(r#"(?:nodeSelector"?|Node-Selectors):[\s{"]*([\w./-]+"?(?:=|: ?)"?[\w.-]+)"#);
+        scene.nearby(written).map(|it| it.replace(['"', ' '], "").replace(':', "="))
+    };
+    let wanted = Some(wanted).filter(|it| !it.is_empty()).or_else(loose).unwrap_or_default();
     let what = format!(
         "cannot be scheduled: no node that it may use matches its node selector or affinity{}",
         around(" (", &wanted, ")")

@@ -11,7 +11,7 @@ use crate::text::{around, some_of};
 use crate::verdict::{Lead, Verdict};
 
 pub const AREA: Area = Area {
-    wording: &[claim_missing, not_provisioned, waits_for_claim, not_mounted],
+    wording: &[claim_missing, volume_lost, not_provisioned, waits_for_claim, not_mounted],
     state: &[names_no_claim, pending_claim],
 };
 
@@ -36,6 +36,17 @@ fn lacks_claim(scene: &Scene, claim: &str, state: &str) -> Verdict {
         remedy,
     );
     verdict.fault(format!("{}/{claim}", scene.namespace()))
+}
+
+fn volume_lost(clue: &Clue) -> Option<Verdict> {
+    clue.any(&["bound to non-existent p", "has lost its persistentvolume", "claimlost"])?;
+    let volume = clue.find(re!(r#"non-existent persistentvolume "([^"]+)""#));
+    let what = format!(
+        "has no storage: the PersistentVolume{} that the claim was bound to is gone",
+        around(" ", volume, "")
+    );
+    let remedy = "Restore the PersistentVolume if its data is still there. Otherwise delete the claim and make it anew.";
+    Some(clue.verdict(PvcUnbound, what, remedy).depth(Depth::Root).naming(clue.named_pod()))
 }
 
 fn claims(pod: &Object) -> impl Iterator<Item = &str> {

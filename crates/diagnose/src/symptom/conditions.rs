@@ -104,7 +104,7 @@ pub fn is_bad(condition: &Value) -> bool {
         "Deleting" => reason != "NoResource",
         _ if has_any(kind, &BAD) => status == Some(true),
         _ if GOOD.iter().any(|good| kind.ends_with(good)) => {
-            status == Some(false) || status.is_none() && is_summary(kind)
+            status == Some(false) || status.is_none() && (is_summary(kind) || failing)
         }
         _ => failing && status != Some(true) || kind == "BundleLookupPending" && status == Some(true),
     }
@@ -169,6 +169,8 @@ fn polarity() {
         ("Ready", "False", "", true),
         ("Ready", "Unknown", "", true),
         ("Ready", "False", "Suspended", false),
+        ("Installed", "Unknown", "Failed", true),
+        ("Installed", "Unknown", "Pending", false),
         ("Degraded", "False", "AsExpected", false),
         ("HubConnectionDegraded", "True", "", true),
         ("Progressing", "True", "Succeeded", false),

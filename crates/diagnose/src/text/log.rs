@@ -40,10 +40,16 @@ pub fn is_alarming(line: &str) -> bool {
 /// Whether the line itself claims to be an error.
 pub fn is_error(line: &str) -> bool {
     let words = re!(
-        r"(?i)(?-i:^[EF]\d{4} )|\b(?:error|erro|err|fatal|panic|exception|failed|failure|cannot|can't|unable|denied|refused|invalid|missing|no such|not found|not set|required|emerg|critical|fault)\b|\w(?-i:Error|Exception)\b"
+        r"(?i)(?-i:^[EF]\d{4} )|\b(?:error|erro|err|fatal|panic|exception|failed|failure|cannot|can't|unable|denied|refused|invalid|missing|no such|not found|not set|not defined|unknown (?:flag|option|command)|unrecognized|required|emerg|critical|fault)\b|\w(?-i:Error|Exception)\b"
     );
     words.is_match(line)
         && !re!(r#"(?i)^I\d{4} |level"?[=:] ?"?(?:info|debug)|\s(?-i:INFO|DEBUG)\s"#).is_match(line)
+}
+
+/// What kubectl prints for each object that it has dealt with.
+pub fn is_written(line: &str) -> bool {
+    let done = [" created", " configured", " drained"];
+    done.iter().find_map(|end| line.strip_suffix(end)).is_some_and(|it| it.contains('/') && !it.contains(' '))
 }
 
 /// Whether the line says that something has worked.
@@ -55,6 +61,7 @@ pub fn is_success(line: &str) -> bool {
         "connected",
         "is ready",
         "now ready",
+        "state=ready",
         "became ready",
         "ready to",
         "are synced",
@@ -72,8 +79,9 @@ pub fn is_success(line: &str) -> bool {
         "updated ",
         "is healthy",
         "resumed",
+        "created pod",
     ];
-    has_any(&lower, &good)
+    (is_written(line) || has_any(&lower, &good))
         && !has_any(&lower, &["err", "fail", "not ", "unsucc", "disconn", "incomplete", "lease", "unable"])
 }
 
