@@ -1,13 +1,15 @@
 //! Measures the `muster` binary beside this program against real API servers, and prints a table.
 //! `docs/performance.md` gives the method.
 //!
-//!     cargo build --release -p muster-cli --bins --examples && target/release/examples/benchmark [agent] [hub]
+//!     cargo build --release -p muster-cli --bins --examples && target/release/examples/benchmark [agent|hub]
 //!     target/release/examples/benchmark running CLUSTER PID
 //!     target/release/examples/benchmark why
+//!     target/release/examples/benchmark causes CLUSTER
 //!     target/release/examples/benchmark catalog [FOLDER PACKAGE]
 
 mod agent;
 mod catalog;
+mod causes;
 mod hub;
 mod process;
 mod running;
@@ -23,35 +25,30 @@ const HEADING: &str = "| Scenario | Measured |\n|---|---|";
 async fn main() -> Result {
     #[allow(deprecated, reason = "the project's one TLS provider")]
     let _ = rustls::crypto::ring::default_provider().install_default();
-    let chosen: Vec<_> = std::env::args().skip(1).collect();
-    if let [part, cluster, pid] = &chosen[..]
-        && part == "running"
-    {
-        println!("{HEADING}");
-        return running::measure(cluster, pid.parse()?).await;
-    }
-    if chosen == ["why"] {
-        println!("{HEADING}");
-        return why::measure();
-    }
-    if chosen.first().is_some_and(|part| part == "catalog") {
-        println!("{HEADING}");
-        return catalog::measure(&chosen[1..]);
-    }
-    if let Some(unknown) = chosen.iter().find(|name| !["agent", "hub"].contains(&name.as_str())) {
-        return Err(format!(
-            "there is no part {unknown:?}; name agent, hub, nothing for both, why, catalog, or running CLUSTER PID"
-        )
-        .into());
-    }
-    let wanted = |part: &str| chosen.is_empty() || chosen.iter().any(|name| name == part);
-
-    let stage = Stage::start().await?;
+    let arguments: Vec<_> = std::env::args().skip(1).collect();
+    let chosen: Vec<_> = arguments.iter().map(String::as_str).collect();
     println!("{HEADING}");
-    if wanted("agent") {
+    match chosen[..] {
+        [] => on_a_stage(true, true).await,
+        ["agent"] => on_a_stage(true, false).await,
+        ["hub"] => on_a_stage(false, true).await,
+        ["running", cluster, pid] => running::measure(cluster, pid.parse()?).await,
+        ["causes", cluster] => causes::measure(cluster).await,
+        ["why"] => why::measure(),
+        ["catalog", ..] => catalog::measure(&arguments[1..]),
+        _ => {
+            Err("name agent, hub, nothing for both, why, catalog, causes CLUSTER, or running CLUSTER PID"
+                .into())
+        }
+    }
+}
+
+async fn on_a_stage(of_agent: bool, of_hub: bool) -> Result {
+    let stage = Stage::start().await?;
+    if of_agent {
         agent::measure(&stage).await?;
     }
-    if wanted("hub") {
+    if of_hub {
         hub::measure(&stage).await?;
     }
     Ok(stage.lab.shutdown().await?)

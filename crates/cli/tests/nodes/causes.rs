@@ -141,7 +141,10 @@ async fn a_failing_client_has_its_cause_behind_the_service() {
     scene.until_healthy("True/Ready").await;
     scene.cluster.apply(&store).await;
     scene
-        .deliver([service("store"), deployment("app", BUSYBOX, "wget -T 2 -qO- http://$STORE_SERVICE_HOST")])
+        .deliver([
+            service("store"),
+            deployment("app", BUSYBOX, "timeout 2 wget -qO- http://$STORE_SERVICE_HOST"),
+        ])
         .await;
     let finding = explains(&scene, "ConfigMissing", &["store-settings", "Service upstream/store"]).await;
     assert!(text(&finding["subject"]["name"]).starts_with("store-"), "{finding}");

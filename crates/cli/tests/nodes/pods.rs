@@ -17,7 +17,7 @@ async fn a_delivered_deployment_runs_turns_healthy_and_logs() {
         ("Running", "cluster1-node")
     );
     scene.until_logged("app", "42 on Linux").await;
-    scene.muster("status").await.says(0, &["1 of 1"]);
+    scene.muster("why work/runs").await.says(0, &["Nothing is wrong"]);
 }
 
 #[tokio::test]
