@@ -35,7 +35,7 @@ fn values(path: &Path) -> Vec<Value> {
 
 fn catalog(name: &str) -> Catalog {
     let root = shared(&format!("catalogs/{name}/configs"));
-    read::catalog(&root, &root).unwrap()
+    read::catalog(&root, &root, Detail::Outline).unwrap()
 }
 
 #[test]
@@ -119,9 +119,9 @@ fn resolutions() {
 
 #[test]
 fn the_quick_reading_gives_the_same_index() {
-    for name in ["gatekeeper", "community-v4.16-embedded", "submariner"] {
-        let (root, mut whole) = (shared(&format!("catalogs/{name}/configs")), Catalog::default());
-        read::each_blob(&root, &root, Detail::Whole, |origin, blob| whole.add(origin, blob)).unwrap();
+    for name in ["gatekeeper", "community-v4.16-embedded", "submariner", "rhtas"] {
+        let root = shared(&format!("catalogs/{name}/configs"));
+        let whole = read::catalog(&root, &root, Detail::Whole).unwrap();
         assert!(format!("{whole:?}") == format!("{:?}", catalog(name)), "{name}");
     }
 }

@@ -50,8 +50,12 @@ impl Source {
     }
 
     pub fn catalog(&self) -> Result<Catalog, Problem> {
+        self.catalog_in(read::Detail::Outline)
+    }
+
+    pub fn catalog_in(&self, detail: read::Detail) -> Result<Catalog, Problem> {
         let (root, shown) = self.configs()?;
-        let catalog = read::catalog(&root, &shown).map_err(Problem::usage)?;
+        let catalog = read::catalog(&root, &shown, detail).map_err(Problem::usage)?;
         if catalog.packages.is_empty() {
             return Err(Problem::usage(format!("{} holds no packages", self.given))
                 .next("Name the folder of a file-based catalog, which is often called configs."));

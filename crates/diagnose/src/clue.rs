@@ -158,7 +158,8 @@ impl Clue<'_, '_> {
             _ => true,
         };
         let places = |phrase: &&str| self.lower.match_indices(*phrase).map(|(at, _)| at).find(starts_word);
-        phrases.iter().find_map(places)
+        // Asking whether it is there at all is several times quicker than asking where.
+        phrases.iter().filter(|phrase| self.lower.contains(**phrase)).find_map(places)
     }
 
     pub fn lacks(&self, phrases: &[&str]) -> Option<()> {

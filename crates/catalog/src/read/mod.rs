@@ -46,10 +46,10 @@ impl fmt::Display for Malformed {
     }
 }
 
-/// Reads what resolution needs of the catalog under `root`, whose files are called `shown`/… in errors.
-pub fn catalog(root: &Path, shown: &Path) -> Result<Catalog, Malformed> {
+/// Reads the catalog under `root`, whose files are called `shown`/… in errors.
+pub fn catalog(root: &Path, shown: &Path, detail: Detail) -> Result<Catalog, Malformed> {
     let mut catalog = Catalog::default();
-    each_blob(root, shown, Detail::Outline, |origin, blob| catalog.add(origin, blob))?;
+    each_blob(root, shown, detail, |origin, blob| catalog.add(origin, blob))?;
     Ok(catalog)
 }
 
@@ -98,7 +98,7 @@ mod tests {
     fn read(files: &[(&str, &[u8])]) -> Result<Catalog, Malformed> {
         let folder = tempfile::tempdir().unwrap();
         files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
-        catalog(folder.path(), Path::new("configs"))
+        catalog(folder.path(), Path::new("configs"), Detail::Outline)
     }
 
     #[test]

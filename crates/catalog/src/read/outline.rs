@@ -1,15 +1,18 @@
 //! A quick reading of a YAML blob that builds only what resolution needs.
 //!
-//! Nearly all of a catalog is descriptions, icons and embedded manifests. Their syntax is checked, but no
-//! value is made of them. This is only a short cut: at anything unusual it gives up, and the blob is
+//! Nearly all of a catalog is descriptions, icons and embedded manifests. No value is made of them, and the
+//! display data is not even parsed. This is only a short cut: at anything unusual it gives up, and the blob is
 //! read whole.
 
+use muster_diagnose::input::blocks;
 use serde_json::{Map, Value};
 use serde_saphyr::granit_parser::{self, Event, Parser, ScalarStyle, StrInput};
 
 use crate::index::{DISPLAY, MANIFEST};
 
 const DEPTH: usize = 20;
+/// What is kept of the display data.
+const SHOWN: [&str; 2] = ["displayName", "installModes"];
 
 #[derive(Clone, Copy)]
 enum Part {
@@ -22,6 +25,13 @@ enum Part {
 struct Events<'a>(Parser<'a, StrInput<'a>>);
 
 pub fn of(text: &str) -> Option<Value> {
+    let mut in_display = false;
+    let text = &*blocks::without(text, |key| {
+        if key.path == ["properties"] {
+            in_display = (key.name, key.value) == ("type", DISPLAY) || in_display && !key.opens_entry;
+        }
+        in_display && key.path == ["properties", "value"] && !SHOWN.contains(&key.name)
+    });
     let options = granit_parser::options! { emit_comments: false };
     let (mut events, mut blob) = (Events(Parser::new_from_str_with_options(text, options)), None);
     loop {
@@ -69,7 +79,7 @@ impl<'a> Events<'a> {
                 (Part::Blob, "icon" | "relatedImages", _) | (Part::Property, "value", Some(MANIFEST)) => None,
                 (Part::Blob, "properties", _) => Some(Part::Property),
                 (Part::Property, "value", Some(DISPLAY)) => Some(Part::Display),
-                (Part::Display, key, _) if key != "displayName" && key != "installModes" => None,
+                (Part::Display, key, _) if !SHOWN.contains(&key) => None,
                 _ => Some(Part::Other),
             };
             match inner {

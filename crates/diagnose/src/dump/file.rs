@@ -119,14 +119,23 @@ fn objects(text: &str, source: &Arc<str>, snapshot: &mut Snapshot) -> Result<Rea
         true
     };
     let rest = each_saved(source, text, &mut |item, kind| read.other |= !add(item, Some(kind)))?;
+    let mut is_cut = false;
     for document in rest {
         match document {
             Value::Array(items) => items.into_iter().for_each(|item| read.other |= !add(item, None)),
-            list if list.get("items").is_some() && !list.has("metadata.name") => read.listed = true,
+            list if list.get("items").is_some() && !list.has("metadata.name") => {
+                // A list's kind is written after its items, and YAML that is cut between two lines still parses.
+                is_cut |= list.has("apiVersion") && !list.has("kind");
+                read.listed = true;
+            }
             object => read.other |= !add(object, None),
         }
     }
     // Only a list that was read to its end shows that something is absent.
+    if is_cut {
+        snapshot.skip(format!("the rest of {source}"), "its list is cut short".into());
+        return Ok(Read { listed: false, ..read });
+    }
     listed.into_iter().for_each(|(kind, namespace)| snapshot.cover(Want::all(&kind, &namespace)));
     Ok(read)
 }

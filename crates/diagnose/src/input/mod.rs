@@ -5,6 +5,7 @@
 //! writes nothing, and does a bounded amount of work whatever it is given (see [`limits`]).
 
 mod archive;
+pub mod blocks;
 mod error;
 mod files;
 mod json;

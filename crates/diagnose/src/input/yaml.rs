@@ -8,11 +8,11 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 use serde_saphyr::granit_parser::{self, ErrorKind, Event, Marker, Parser, ScalarStyle, ScanError, StrInput};
 
-use super::Problem;
 use super::error::{Fault, printable};
 use super::limits::{Budget, check_depth};
 use super::scalar::{self, Refusal};
 use super::tree::{Mapping, Tree};
+use super::{Problem, blocks};
 
 const STANDARD_TAGS: &str = "tag:yaml.org,2002:";
 const NO_BREAK_SPACE: char = '\u{a0}';
@@ -41,9 +41,16 @@ pub type Sink<'a> = &'a mut dyn FnMut(Value, &str);
 /// Reads what a cluster has written. The `items` of each document go to `sink` one at a time, so that no
 /// list is ever held whole, and `managedFields` are passed over. Returns the rest of the documents.
 pub fn stream(text: &str, sink: Sink) -> Result<Vec<Value>, Fault> {
+    let text =
+        &*blocks::without(text, |key| key.name == "managedFields" && key.path.ends_with(&["metadata"]));
     let parser = Parser::new_from_str_with_options(text, granit_parser::options! { emit_comments: false });
-    let mut builder =
-        Builder { text, parser, budget: &mut Budget::default(), anchors: HashMap::new(), sink: Some(sink) };
+    let mut builder = Builder {
+        text,
+        parser,
+        budget: &mut Budget::default(),
+        anchors: HashMap::new(),
+        sink: Some(&mut *sink),
+    };
     let mut rest = Vec::new();
     loop {
         match builder.next()? {
@@ -122,19 +129,6 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Skips to the end of the list that has just started.
-    fn pass_over(&mut self) -> Result<(), Fault> {
-        let mut open = 1;
-        while open > 0 {
-            match self.next()?.0 {
-                Event::SequenceStart(..) | Event::MappingStart(..) => open += 1,
-                Event::SequenceEnd | Event::MappingEnd | Event::StreamEnd => open -= 1,
-                _ => {}
-            }
-        }
-        Ok(())
-    }
-
     fn hand_over(&mut self, list_kind: &str) -> Result<(), Fault> {
         loop {
             let (event, at) = self.next()?;
@@ -168,16 +162,11 @@ impl<'a> Builder<'a> {
                 return Err(Problem::duplicate(&key).at(at.line()));
             }
             let (event, value_at) = self.next()?;
-            if self.sink.is_some() && matches!(event, Event::SequenceStart(..)) && event.anchor_id().is_none()
-            {
-                if key == "managedFields" {
-                    self.pass_over()?;
-                    continue;
-                } else if key == "items" && depth == 0 {
-                    self.hand_over(mapping.fields.get("kind").and_then(Value::as_str).unwrap_or_default())?;
-                    mapping.insert(key, Tree::list(value_at.line(), Vec::new()));
-                    continue;
-                }
+            let is_plain_list = matches!(event, Event::SequenceStart(..)) && event.anchor_id().is_none();
+            if self.sink.is_some() && is_plain_list && key == "items" && depth == 0 {
+                self.hand_over(mapping.fields.get("kind").and_then(Value::as_str).unwrap_or_default())?;
+                mapping.insert(key, Tree::list(value_at.line(), Vec::new()));
+                continue;
             }
             let value = self.node(event, value_at, depth + 1)?;
             if merges {

@@ -194,3 +194,19 @@ fn input_past_a_limit_is_refused_with_the_limit() {
         assert!(error.contains(words), "{error}");
     }
 }
+
+#[test]
+fn a_list_that_is_cut_between_two_lines_shows_nothing_to_be_absent() {
+    let pod = "kind: Pod\nmetadata: {namespace: shop, name: api-0, uid: '1'}\nspec: {volumes: [{persistentVolumeClaim: {claimName: b}}]}\nstatus: {phase: Pending}\n";
+    let claims =
+        "apiVersion: v1\nitems:\n- kind: PersistentVolumeClaim\n  metadata: {namespace: shop, name: a}\n";
+    for (ending, cause, notes) in [("kind: List\n", "pvc-not-found", 0), ("", "unexplained", 1)] {
+        let files = [
+            ("pods/api-0/api-0.yaml", pod.to_owned()),
+            ("core/persistentvolumeclaims.yaml", format!("{claims}{ending}")),
+        ];
+        let report = in_folder(&files.map(|(path, text)| (format!("namespaces/shop/{path}"), text))).unwrap();
+        assert_eq!(report.findings[0].cause.code(), cause);
+        assert_eq!(report.not_seen.iter().filter(|gap| gap.why.contains("cut short")).count(), notes);
+    }
+}

@@ -7,6 +7,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use muster_catalog::bundle::is_dns_name;
+use muster_catalog::read::Detail;
 use muster_catalog::validate;
 use muster_installer::{Content, Shelf};
 use muster_runtime::health::listen;
@@ -77,7 +78,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
 }
 
 fn check(source: &Source, global: &Global) -> Result<(), Problem> {
-    let catalog = source.catalog()?;
+    let catalog = source.catalog_in(Detail::Whole)?;
     let problems = validate::problems(&catalog);
     let bundles = catalog.packages.values().map(|package| package.bundles.len()).sum();
     global.print(&json!({"valid": problems.is_empty(), "problems": problems}), || {
