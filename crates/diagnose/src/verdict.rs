@@ -92,7 +92,12 @@ impl Verdict {
     /// Takes in another verdict of the same cause. Of two that weigh the same, the one that names more speaks.
     pub fn merge(&mut self, mut other: Self) {
         let equal = (other.depth, other.confidence) == (self.depth, self.confidence);
-        if equal && other.fault == self.fault && other.what.len() > self.what.len() {
+        let names_more = if other.fault == self.fault {
+            other.what.len() > self.what.len()
+        } else {
+            self.fault.is_empty()
+        };
+        if equal && names_more {
             std::mem::swap(self, &mut other);
         }
         if self.quote.is_empty() && self.cause == Cause::ContainerExits {

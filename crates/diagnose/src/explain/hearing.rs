@@ -54,8 +54,12 @@ pub fn hear(scene: Scene, said: &Log, noise: &mut Vec<Noise>) -> Vec<Heard> {
                 }
                 Reading::Nothing => return None,
             };
-            let same =
-                |held: &Heard| held.verdict.cause == verdict.cause && held.verdict.fault == verdict.fault;
+            // A line that names nothing is the rest of a message that does.
+            let same = |held: &Heard| {
+                let faults = [&held.verdict.fault, &verdict.fault];
+                held.verdict.cause == verdict.cause
+                    && (faults[0] == faults[1] || faults.contains(&&String::new()))
+            };
             let place = heard.iter().position(same);
             match place {
                 Some(place) => heard[place].verdict.merge(verdict),

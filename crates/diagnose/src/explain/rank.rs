@@ -7,6 +7,7 @@ use super::walk::Trace;
 use crate::cause::{Depth, Stage};
 use crate::graph::Graph;
 use crate::text::{clip, some_of};
+use crate::verdict::Verdict;
 use crate::{Cause, Confidence, Finding, Subject};
 
 /// For a summary, and for a remedy.
@@ -87,7 +88,7 @@ fn finding(graph: &Graph, fault: String, group: &[Trace]) -> Finding {
     let mut summary = if verdict.relayed {
         verdict.what.clone()
     } else {
-        format!("{} {}.", who(&subject, verdict.cause), verdict.what)
+        format!("{} {}.", who(&subject, verdict), verdict.what)
     };
     let clusters: BTreeSet<_> =
         affected.iter().map(|id| id.cluster.as_str()).filter(|name| !name.is_empty()).collect();
@@ -156,11 +157,13 @@ fn finding(graph: &Graph, fault: String, group: &[Trace]) -> Finding {
     }
 }
 
-fn who(subject: &Subject, cause: Cause) -> String {
+fn who(subject: &Subject, Verdict { cause, what, .. }: &Verdict) -> String {
     match (cause, cause.stage()) {
         _ if !subject.name.is_empty() => subject.to_string(),
         _ if !subject.kind.is_empty() && subject.kind != "Pod" => format!("The {}", subject.kind),
-        (Cause::PvcUnbound, _) if subject.kind.is_empty() => "A claim".into(),
+        (Cause::PvcUnbound, _) if subject.kind.is_empty() && what.starts_with("gets no volume") => {
+            "A claim".into()
+        }
         (Cause::HubUnreachable | Cause::CsrPending, _) => "An agent".into(),
         (Cause::CatalogUnavailable | Cause::ResolutionFailed | Cause::OperatorGroupInvalid, _) => {
             "An operator".into()

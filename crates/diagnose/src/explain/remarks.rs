@@ -36,7 +36,15 @@ pub fn read(walk: &mut Walk) -> Vec<Trace> {
             unread = last_error(graph, said, author).or(unread);
         }
         for heard in all {
-            if let Some(why) = is_past(&heard, said, all_well, unwell.is_empty()) {
+            let of_a_ready_pod = || {
+                let ready = well.iter().filter(|it| it.is("Pod") && it.holds("Ready") == Some(true));
+                let mut names = ready.map(|pod| &pod.id.name).filter(|name| !name.is_empty());
+                names.any(|name| heard.verdict.evidence.iter().any(|it| it.text.contains(name)))
+            };
+            let outlived = all_well && shows_in_status(heard.verdict.cause) && of_a_ready_pod();
+            if let Some(why) =
+                is_past(&heard, said, all_well, unwell.is_empty()).or(outlived.then_some(CONTRADICTED))
+            {
                 walk.noise.push(as_noise(&heard.verdict, why));
                 continue;
             }
@@ -103,14 +111,16 @@ fn last_error<'a>(
     ))
 }
 
+/// Whether the cause would show in a pod's status if it still held.
+fn shows_in_status(cause: Cause) -> bool {
+    !matches!(cause.stage(), Stage::Run | Stage::Other)
+        && !matches!(cause, Cause::ConfigMissing | Cause::PodNetworkFailure)
+}
+
 fn is_past(heard: &Heard, said: &Log, all_well: bool, none_unwell: bool) -> Option<&'static str> {
     let Verdict { cause, depth, .. } = heard.verdict;
     let weak = depth <= Depth::Effect && cause != Cause::WriteConflict;
-    // These would show in a pod's status if they still held.
-    let visible = cause.stage() != Stage::Run
-        && cause.stage() != Stage::Other
-        && cause != Cause::ConfigMissing
-        && cause != Cause::PodNetworkFailure;
+    let visible = shows_in_status(cause);
     let drained = || said.lines.iter().rev().take(heard.from_end).any(|(_, line)| line.ends_with(" drained"));
     if cause == Cause::DisruptionBudgetBlocking && drained() {
         return Some(RECOVERED);

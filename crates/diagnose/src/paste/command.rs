@@ -20,7 +20,7 @@ pub fn read(line: &str) -> Option<Asked> {
         r"^(?:sudo |microk8s |k3s )?(?:kubectl|oc|k) (?:-|get |describe |logs? |apply |create |delete |adm |drain |top |events)"
     );
     let plain_comment = line.starts_with("# ")
-        && !re!(r"^# (?:sudo )?(?:kubectl|oc|k|clusteradm|helm|netstat|ss|ps|cat|crictl|podman) ")
+        && !re!(r"^# (?:sudo )?(?:kubectl|oc|k|kc|clusteradm|helm|netstat|ss|ps|cat|crictl|podman) ")
             .is_match(line);
     if !bare.is_match(line) && (plain_comment || !prompt.is_match(line)) {
         return None;

@@ -187,13 +187,16 @@ fn is_prose(text: &str) -> bool {
 /// How many lines an error takes that prints a structure, one field on each.
 fn braced(lines: &[Line]) -> Option<usize> {
     let first = lines[0].text.as_str();
-    (first.ends_with('{') && log::is_error(first) && !log::is_frame(first)).then_some(())?;
+    let is_open = first.matches('{').count() > first.matches('}').count();
+    (is_open && log::is_error(first) && !log::is_frame(first)).then_some(())?;
     let mut open = 0;
     let closes = |line: &Line| {
         open += line.text.matches('{').count() as isize - line.text.matches('}').count() as isize;
         open <= 0
     };
-    lines.iter().take(BRACED_LINES).take_while(|line| !line.is_fence).position(closes).map(|last| last + 1)
+    let goes_on =
+        |line: &&Line| !line.is_fence && (std::ptr::eq(*line, &lines[0]) || !log::is_record(&line.text));
+    lines.iter().take(BRACED_LINES).take_while(goes_on).position(closes).map(|last| last + 1)
 }
 
 /// How many lines the message that starts here takes.

@@ -92,17 +92,17 @@ fn name_lookup(clue: &Clue) -> Option<Verdict> {
         "no servers could be reached",
         "failed to lookup address",
         "name does not resolve",
-        "can't resolve",
+        "can't resolve '",
         "unable to resolve host",
     ];
     clue.any(&failed).or_else(|| {
-        clue.any(&["lookup "])
-            .filter(|()| re!(r"lookup \S+(?: on \S+:53: |: i/o timeout)").is_match(&clue.text))
+        let asked = re!(r"lookup \S+(?: on \S+:53: |: i/o timeout)|(?:read|write|dial) udp \S+:53: ");
+        clue.any(&["lookup ", "udp "]).filter(|()| asked.is_match(&clue.text))
     })?;
     let named = re!(
-        r#"(?i)lookup ([\w.-]*\w)(?: on|:)|(?:resolve host|UnknownHostException|ENOTFOUND|EAI_AGAIN|bad address|host name|upstream|can't resolve|can't find|resolve host address)[:= ]+["']?([\w.-]*\w)|host=["']([\w.-]+)"#
+        r#"(?i)lookup ([\w.-]*\w)(?: on|:)|(?:resolve host|UnknownHostException|ENOTFOUND|EAI_AGAIN|bad address|host name|upstream|can't resolve|can't find|resolve host address)[:= ]+["']?([\w.-]*\w)|host=["']([\w.-]+)|errors: \d+ ([\w.-]*\w)\.? [A-Z]+:"#
     );
-    let (host, server) = (clue.find(named), clue.find(re!(r" on (\S+:53)")));
+    let (host, server) = (clue.find(named), clue.find(re!(r"(?: on |->)(\S+?:53)\b")));
     let unknown = clue.has(&["no such host", "nxdomain", "enotfound", "not known"]);
     let remedy = if unknown {
         "Check the name, and that the cluster's DNS knows it. A Service in another namespace is NAME.NAMESPACE.svc; an outside name needs a record that the cluster's upstream servers have."

@@ -54,6 +54,8 @@ fn unschedulable(clue: &Clue) -> Option<Verdict> {
         "no nodes are available",
         "trigger scale-up",
         "failedscheduling",
+        "pod predicate ",
+        "rejected: predicate ",
     ])?;
     // What follows is about preemption, which counts the same nodes again.
     let tally = clue.lower.split("preemption:").next().unwrap_or_default();
@@ -76,7 +78,7 @@ fn unschedulable(clue: &Clue) -> Option<Verdict> {
             .when(says(SHORT), |_| short_of(scene, &lacking(clue)).likely())
     } else if says(SHORT) {
         short_of(scene, &lacking(clue))
-    } else if says(&["free ports", "podfitshostports"]) {
+    } else if says(&["free ports", "podfitshostports", "nodeports"]) {
         ports::host_port_taken(scene)
     } else if let Some(verdict) =
         scene.pod().filter(|_| says(TAINTED) || says(UNSELECTED)).and_then(|pod| by_nodes(scene, pod))

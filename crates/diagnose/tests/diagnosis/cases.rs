@@ -42,8 +42,11 @@ fn each_case_is_explained() {
 #[test]
 fn each_cause_has_a_case() {
     let cases = all();
+    // These need a host-port registry, and are tested with it.
+    let of_registry = [Cause::PortUnregistered, Cause::PortOutOfRange, Cause::PortOwnedByAnother];
     let untested: Vec<_> = Cause::ALL
         .iter()
+        .filter(|cause| !of_registry.contains(cause))
         .filter(|cause| cases.iter().all(|(_, truth, _)| truth.cause != cause.code()))
         .collect();
     assert!(untested.is_empty(), "{untested:?}");
