@@ -3,7 +3,9 @@
 use std::fs;
 use std::path::Path;
 
+use muster_diagnose::Snapshot;
 use muster_diagnose::input::{self, Problem};
+use muster_diagnose::preflight::{Answers, Proposal, predict};
 use serde_json::{Value, json};
 
 use super::csv::{Api, Csv};
@@ -24,6 +26,8 @@ pub struct Contents {
     /// In `apiextensions.k8s.io/v1`, whatever they were written in.
     pub crds: Vec<Value>,
     pub(super) others: Vec<Value>,
+    /// The file of each of the others.
+    files: Vec<String>,
     /// The APIs that it provides and all that it requires, as a catalog lists them. Rendering does not
     /// read these, so a fault in them is kept for whoever does.
     pub properties: Result<Vec<Value>, Malformed>,
@@ -39,7 +43,7 @@ impl Contents {
     pub fn read(root: &Path, shown: &Path) -> Result<Self, Malformed> {
         let folder = Folder { root, shown };
         let annotations = folder.values("metadata/annotations.yaml")?.into_iter().next().unwrap_or_default();
-        let (mut csv, mut crds, mut others) = (None, Vec::new(), Vec::new());
+        let (mut csv, mut crds, mut others, mut files) = (None, Vec::new(), Vec::new(), Vec::new());
         for file in folder.manifests()? {
             for object in folder.objects(&file)? {
                 match text(&object["kind"]) {
@@ -55,7 +59,10 @@ impl Contents {
                     "CustomResourceDefinition" => {
                         crds.push(crd::current(&object).map_err(|cause| folder.fault(&file, cause))?)
                     }
-                    _ => others.push(object),
+                    _ => {
+                        others.push(object);
+                        files.push(shown.join(&file).display().to_string());
+                    }
                 }
             }
         }
@@ -83,7 +90,7 @@ impl Contents {
         let properties = folder.dependencies().map(|listed| [properties, listed, apis(&csv)].concat());
         let [package, default_channel] =
             [PACKAGE_KEY, CHANNEL_KEY].map(|key| text(&field(&annotations, "annotations")[key]).into());
-        Ok(Self { package, default_channel, csv, crds, others, properties })
+        Ok(Self { package, default_channel, csv, crds, others, files, properties })
     }
 
     /// This and the rest are its CSV's.
@@ -102,6 +109,25 @@ impl Contents {
 
     pub fn annotation(&self, key: &str) -> &str {
         self.csv.metadata.annotations.get(key).map_or("", text)
+    }
+
+    /// An object of one of the bundle's own kinds that its CRD would refuse. No dry run can show that, since
+    /// the server does not know the kind until half of the bundle is applied.
+    pub fn misfit(&self) -> Option<Malformed> {
+        self.others.iter().zip(&self.files).find_map(|(object, file)| {
+            let (group, _) = text(&object["apiVersion"]).split_once('/')?;
+            let defines = |crd: &&Value| {
+                crd["spec"]["group"] == group && crd["spec"]["names"]["kind"] == object["kind"]
+            };
+            let (definition, mut object) = (self.crds.iter().find(defines)?, object.clone());
+            crd::prune(&mut object, definition);
+            let mut proposal = Proposal::new("default");
+            [definition.clone(), object].into_iter().for_each(|it| proposal.add(file, it));
+            let findings = predict(&proposal, &Snapshot::default(), &Answers::default()).report.findings;
+            let found =
+                findings.iter().find(|it| it.is_firm() && it.subject.kind != "CustomResourceDefinition")?;
+            Some(Malformed::in_file(file, format!("{} {}", found.summary, found.remedy)))
+        })
     }
 }
 

@@ -183,7 +183,7 @@ async fn what_upstream_installed_is_adopted_in_place_once_it_has_stopped() {
 
 #[tokio::test]
 async fn the_hub_delivers_an_operator() {
-    let stage = Stage::new().await;
+    let stage = Stage::with_hub().await;
     tokio::join!(stage.start(""), stage.rig.start_hub(""));
     stage.rig.enrol("").await;
     let image =

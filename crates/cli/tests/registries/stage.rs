@@ -38,7 +38,15 @@ pub async fn push_to(registry: &Registry, place: &str, image: &Image) -> String 
 impl Stage {
     /// The installer is set up, and not yet running.
     pub async fn new() -> Self {
-        let rig = Rig::custom(|plane| plane).await;
+        Self::on(Rig::bare(|plane| plane).await).await
+    }
+
+    /// The control plane is a hub too, with no hub running yet.
+    pub async fn with_hub() -> Self {
+        Self::on(Rig::custom(|plane| plane).await).await
+    }
+
+    async fn on(rig: Rig) -> Self {
         let registry = rig.lab().start_registry(RegistrySpec::new("open")).await.unwrap();
         muster(&rig.cluster, &format!("installer init --write-kubeconfig {}", rig.account(INSTALLER)))
             .await

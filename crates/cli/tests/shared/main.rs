@@ -87,18 +87,26 @@ async fn each_real_bundle_is_applied_or_refused_for_a_dependency_or_a_malformed_
             let (health, message) =
                 (state(&found, "Healthy"), text(&condition(&found, "Progressing")["message"]));
             println!("{package} {}: {message:.200}", name(&folder));
-            let explained = match Contents::read(&folder, &folder).unwrap().properties {
+            let contents = Contents::read(&folder, &folder).unwrap();
+            let explained = match (&contents.properties, contents.misfit()) {
                 _ if found["status"]["install"]["bundle"]["version"] == name(&folder) => {
                     state(&found, "Progressing") == "True/Succeeded"
                 }
-                Err(_) => health == "False/BundleInvalid" && message.contains("dependencies.yaml:"),
-                Ok(_) => health.starts_with("False/Dependency") && message.contains(" needs "),
+                (Err(_), _) => health == "False/BundleInvalid" && message.contains("dependencies.yaml:"),
+                (_, Some(_)) => health == "False/BundleInvalid" && message.contains("_secret.yaml: "),
+                _ => health.starts_with("False/Dependency") && message.contains(" needs "),
             };
             unexplained.borrow_mut().extend((!explained).then(|| format!("{package}: {health}: {message}")));
         }
     };
-    assert!(stream::iter(&packages).map(install).buffer_unordered(3).count().await > 0);
+    assert!(stream::iter(&packages).map(install).buffer_unordered(2).count().await > 0);
     assert_eq!(unexplained.take(), [""; 0]);
+    // It may have been asked for ahead of the operator that it needs.
+    stage.until_installed("rabbitmq-messaging-topology-operator", "1.19.3").await;
+    // No pod can run here, and the diagnoser says so a moment after each is installed.
+    for package in &packages {
+        stage.until_state(EXTENSION, name(package), "Healthy", "False").await;
+    }
     stage.rig.assert_quiet().await;
 }
 

@@ -52,6 +52,9 @@ impl Round<'_> {
             Contents::read(&image.dir, Path::new(&name))
         };
         let contents = tokio::task::spawn_blocking(read).await.map_err(malformed)?.map_err(malformed)?;
+        if let Some(fault) = contents.misfit().filter(|_| !wanted.adopting) {
+            return Err(malformed(fault));
+        }
 
         // A catalog that was written by hand may leave out what the bundle itself declares.
         let checks_dependencies = wishes.dependencies != Dependencies::Ignore && !wanted.adopting;

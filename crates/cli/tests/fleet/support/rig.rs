@@ -63,9 +63,14 @@ impl Rig {
 
     /// On a control plane of its own, called `hub`, which is both the hub and the cluster.
     pub async fn custom(adjust: impl FnOnce(PlaneSpec) -> PlaneSpec) -> Self {
+        Self::bare(adjust).await.installed().await
+    }
+
+    /// The same without the hub's CRDs and policies, which cost an API server seconds.
+    pub async fn bare(adjust: impl FnOnce(PlaneSpec) -> PlaneSpec) -> Self {
         let (turn, lab) = (AT_ONCE.acquire().await.unwrap(), Lab::temporary().unwrap());
         lab.start([adjust(PlaneSpec::new("hub").audited())]).await.unwrap();
-        Self::on(lab, "hub", false, turn).await.installed().await
+        Self::on(lab, "hub", false, turn).await
     }
 
     /// With the hub and the agent running, and the cluster available.
