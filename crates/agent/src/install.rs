@@ -125,7 +125,8 @@ fn reporting_rules() -> Vec<Value> {
         rule("operator.openshift.io", &["imagecontentsourcepolicies"], &["list"]),
         rule(muster_api::cluster::GROUP, &["clusterclaims"], READ),
         rule("about.k8s.io", &["clusterproperties"], READ),
-        rule("config.openshift.io", &["clusterversions", "infrastructures"], &["get"]),
+        rule("config.openshift.io", &["clusterversions", "clusteroperators"], READ),
+        rule("config.openshift.io", &["infrastructures"], &["get"]),
         rule_for("microshift-version", "", &["configmaps"], &["get"]),
         rule(WORKS, &["appliedmanifestworks"], MANAGE),
         rule(

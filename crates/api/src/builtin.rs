@@ -55,6 +55,3 @@ pub const ACCESS_REVIEW: &Resource =
     &Resource::cluster_scoped("authorization.k8s.io", "v1", "SubjectAccessReview", "subjectaccessreviews");
 pub const TOKEN_REVIEW: &Resource =
     &Resource::cluster_scoped("authentication.k8s.io", "v1", "TokenReview", "tokenreviews");
-/// Only OpenShift serves it. Its one object is called `version`.
-pub const OPENSHIFT_VERSION: &Resource =
-    &Resource::cluster_scoped("config.openshift.io", "v1", "ClusterVersion", "clusterversions");

@@ -20,6 +20,7 @@ pub mod names;
 pub mod operator;
 pub mod placement;
 pub mod profile;
+pub mod release;
 pub mod replica_set;
 mod resource;
 pub mod rollout;

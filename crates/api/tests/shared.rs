@@ -69,10 +69,14 @@ fn compare(path: &str, ours: Option<&Value>, theirs: Option<&Value>, differences
 #[test]
 fn generated_crds_behave_like_the_reference() {
     let mut differences = Vec::new();
-    for ours in crd::hub().into_iter().chain(crd::agent()).chain([crd::cluster_manager(), crd::klusterlet()])
-    {
+    let fleet = crd::hub()
+        .into_iter()
+        .chain(crd::agent())
+        .chain([crd::cluster_manager(), crd::klusterlet()])
+        .map(|crd| ("fleet", crd));
+    for (folder, ours) in fleet.chain(crd::releases().into_iter().map(|crd| ("releases", crd))) {
         let name = ours["metadata"]["name"].as_str().unwrap().to_owned();
-        let (ours, theirs) = (behaviour(ours), behaviour(reference("fleet", &name)));
+        let (ours, theirs) = (behaviour(ours), behaviour(reference(folder, &name)));
         compare(&format!("{name} "), Some(&ours), Some(&theirs), &mut differences);
     }
     assert!(differences.is_empty(), "{} differences:\n{}", differences.len(), differences.join("\n"));

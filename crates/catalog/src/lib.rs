@@ -1,4 +1,4 @@
-//! Operator catalogs and bundles, and every decision about them.
+//! Operator catalogs, bundles and releases, and every decision about them.
 //!
 //! Files are read by [`read`] and [`bundle::Contents::read`]. Everything else is a function of what
 //! they returned. Answers are those of Operator Lifecycle Manager v1 wherever it gives one.
@@ -9,6 +9,7 @@ pub mod graph;
 mod index;
 pub mod range;
 pub mod read;
+pub mod release;
 pub mod requirement;
 pub mod resolve;
 pub mod solve;

@@ -1,9 +1,10 @@
-//! A SOURCE on the command line: a folder or an image, with a catalog's or a bundle's files.
+//! A SOURCE on the command line: a folder or an image, with a catalog's, a bundle's or a release's files.
 
 use std::path::{Path, PathBuf};
 
 use muster_catalog::bundle::Contents;
 use muster_catalog::read::Malformed;
+use muster_catalog::release::{self, Payload};
 use muster_catalog::{Catalog, read};
 use muster_registry::{Puller, Reference, Settings, Unpacked};
 
@@ -40,6 +41,28 @@ impl Source {
         Ok(Self { given: given.into(), image: Some(pull.await.map_err(Problem::usage)?) })
     }
 
+    pub async fn pull(given: &str) -> muster_registry::Result<Self> {
+        let image = Puller::new(Settings::of_user()?).unpack(&Reference::parse(given)?).await?;
+        Ok(Self { given: given.into(), image: Some(image) })
+    }
+
+    /// By digest, if it is an image.
+    pub fn pinned(&self) -> Option<String> {
+        Some(Reference::parse(&self.given).ok()?.pinned(&self.image.as_ref()?.digest).to_string())
+    }
+
+    fn root(&self) -> &Path {
+        self.image.as_ref().map_or(Path::new(&self.given), |image| &image.dir)
+    }
+
+    pub fn is_release(&self) -> bool {
+        release::is_release(self.root())
+    }
+
+    pub fn release(&self) -> Result<Payload, Problem> {
+        Payload::read(self.root(), &self.given).map_err(Problem::usage)
+    }
+
     /// Where its catalog is, and what that is called in messages.
     pub fn configs(&self) -> Result<(PathBuf, PathBuf), Problem> {
         match &self.image {
@@ -65,8 +88,7 @@ impl Source {
 
     /// The outer error is for what is no bundle at all.
     pub fn bundle(&self) -> Result<Result<Contents, Malformed>, Problem> {
-        let shown = Path::new(&self.given);
-        let root = self.image.as_ref().map_or(shown, |image| &image.dir);
+        let (root, shown) = (self.root(), Path::new(&self.given));
         if !["manifests", "metadata"].iter().any(|folder| root.join(folder).is_dir()) {
             return Err(Problem::usage(format!("{} is not a bundle", self.given))
                 .next("Name the folder or image that holds manifests/ and metadata/."));

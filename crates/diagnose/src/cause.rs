@@ -114,6 +114,8 @@ causes! {
     ResolutionFailed "resolution-failed" Link Other,
     OperatorGroupInvalid "operator-group-invalid" Root Other,
     ApprovalPending "approval-pending" Effect Other,
+    ReleaseRefused "release-refused" Root Other,
+    OperatorNotReady "operator-not-ready" Symptom Other,
 
     FinalizerBlocking "finalizer-blocking" Effect Other,
     DisruptionBudgetBlocking "disruption-budget-blocking" Account Other,

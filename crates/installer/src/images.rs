@@ -12,8 +12,8 @@ use muster_registry::{Puller, Reference, Settings};
 use muster_runtime::{Cache, Client, Scope};
 use serde_json::Value;
 
-use crate::extensions::NOT_A_RECORD;
 use crate::trouble::{Stage, Trouble};
+use crate::vault::NOT_A_RECORD;
 use crate::{News, Options, announce, own};
 
 pub struct Images<'a> {
@@ -55,7 +55,7 @@ impl<'a> Images<'a> {
         self.settings(access).await.map(Puller::new).map_err(|trouble| trouble.at(Stage::Unpacking))
     }
 
-    async fn settings(&self, access: &Access) -> Result<Settings, Trouble> {
+    pub async fn settings(&self, access: &Access) -> Result<Settings, Trouble> {
         let mut settings = self.base.clone();
         let mut found: Vec<Value> = self.client.list(&secrets()).await?;
         found.retain(|secret| text(&secret["type"]).starts_with("kubernetes.io/docker"));

@@ -1,11 +1,11 @@
 //! What the installer needs on its cluster: CRDs, its account and its rights.
 
 use muster_api::builtin::CRD;
-use muster_api::names::label::AGGREGATE_TO_WORK;
+use muster_api::names::label::{AGGREGATE_TO_WORK, MANAGED_BY};
 use muster_api::operator::extension::ClusterExtension;
 use muster_api::operator::names::{ACCOUNT, NAMESPACE};
 use muster_api::operator::{GROUP, v1alpha1};
-use muster_api::{Key, Kind, crd};
+use muster_api::{Key, Kind, Object, crd, release};
 use muster_catalog::bundle::KINDS;
 use muster_fleet::admission::registration::CONVERT_PATH;
 use muster_fleet::registration::grants::rule;
@@ -14,7 +14,7 @@ use muster_runtime::account::{grant, namespace, role, service_account, subject};
 use muster_runtime::apply::{self, InstallError, Installed};
 use serde_json::{Value, json};
 
-use crate::{own, upstream};
+use crate::{own, releases, upstream};
 
 const MAINTAIN: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
 const RBAC: &str = "rbac.authorization.k8s.io";
@@ -38,10 +38,15 @@ pub async fn install(client: &Client) -> Result<Vec<Installed>, Error> {
     }
     let key = Key::global(ClusterExtension::RESOURCE.to_string());
     let live: Value = client.get(CRD, &key).await.map_err(InstallError::from)?.unwrap_or_default();
-    Ok(apply::install(client, manifests(&live)).await?)
+    let mut objects = manifests(&live);
+    // Nothing on OpenShift, so that neither the installer nor a work can change its version.
+    if !releases::is_openshift(client).await.map_err(InstallError::from)? {
+        objects.extend(for_releases(client).await.map_err(InstallError::from)?);
+    }
+    Ok(apply::install(client, objects).await?)
 }
 
-/// `live` is the cluster's CRD of extensions, or null.
+/// What is safe on any cluster, so without [`for_releases`]. `live` is the cluster's CRD of extensions, or null.
 pub fn manifests(live: &Value) -> Vec<Value> {
     let name = ClusterExtension::RESOURCE.to_string();
     // Without a webhook the server would store a v1alpha1 object as v1 by dropping its fields. Until a
@@ -57,6 +62,36 @@ pub fn manifests(live: &Value) -> Vec<Value> {
     }
     objects.extend(rights());
     objects
+}
+
+/// The CRDs and rights for releases. A CRD that somebody else has installed is left out, and used as it is.
+pub async fn for_releases(client: &Client) -> muster_runtime::Result<Vec<Value>> {
+    let mut objects = Vec::new();
+    for mut crd in crd::releases() {
+        let live = client.get::<Object>(CRD, &Key::global(muster_catalog::bundle::name_of(&crd))).await?;
+        crd["metadata"]["labels"][MANAGED_BY] = "muster".into();
+        objects
+            .extend(live.is_none_or(|live| live.metadata.label(MANAGED_BY) == Some("muster")).then_some(crd));
+    }
+    let deliverable = json!({"metadata": {"labels": {AGGREGATE_TO_WORK: "true"}},
+                             "rules": [rule(release::GROUP, &["clusterversions"], MAINTAIN)]});
+    objects.push(role(&Key::global("muster:installer:releases:work"), deliverable));
+    let own_rules = [
+        rule(release::GROUP, &["clusterversions", "clusterversions/status"], &["get", "patch"]),
+        rule(release::GROUP, &["clusteroperators", "clusteroperators/status"], &["get", "create", "patch"]),
+        rule("batch", &["jobs", "cronjobs"], &["get"]),
+    ];
+    let installer = [subject(&installer_account())];
+    objects.extend(grant(&Key::global("muster:installer:releases"), json!({"rules": own_rules}), &installer));
+    // A release may hold any kind. The installer takes these rights on only to apply one.
+    let (account, verbs) = (own(release::names::ACCOUNT), [MAINTAIN, &["escalate", "bind"]].concat());
+    objects.push(service_account(&account));
+    objects.extend(grant(
+        &Key::global("muster:release"),
+        json!({"rules": [rule("*", &["*"], &verbs)]}),
+        &[subject(&account)],
+    ));
+    Ok(objects)
 }
 
 fn rights() -> Vec<Value> {

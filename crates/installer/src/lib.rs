@@ -1,4 +1,4 @@
-//! The controllers for catalogs and extensions, and their installation.
+//! The controllers for catalogs, extensions and releases, and their installation.
 //!
 //! Images are pulled inside this process, so there is no helper pod to go missing. Nothing is reconciled
 //! while upstream's own controllers run on the cluster.
@@ -9,9 +9,11 @@ mod extensions;
 mod health;
 mod images;
 pub mod install;
+pub mod releases;
 mod server;
 mod trouble;
 mod upstream;
+mod vault;
 
 use std::convert::Infallible;
 use std::path::PathBuf;
@@ -32,6 +34,8 @@ use muster_runtime::leader::Election;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+
+const MANAGER: &str = "muster-installer";
 
 #[derive(Clone, Debug)]
 pub struct Options {
@@ -71,10 +75,16 @@ pub async fn run(
     let election = Election::new(client, own("muster-installer-lock"), options.lease_duration);
     let (fenced, server) = (client.fenced(election.fence()), server::Server::default());
     let lead = async || {
-        upstream::unless_running(&fenced, health, stop, || {
-            Box::pin(lead(&fenced, options, &server, health, stop))
-        })
-        .await;
+        let settings = News::new(0);
+        let images = images::Images::new(&fenced, options, &settings);
+        let releases = releases::Releases::new(&fenced, options, &images, &settings);
+        let operators = upstream::unless_running(&fenced, health, stop, || {
+            Box::pin(manage_operators(&fenced, options, (&images, &settings), &server, health, stop))
+        });
+        tokio::select! {
+            never = images.watch_settings() => match never {},
+            _ = async { tokio::join!(operators, Box::pin(releases.run(stop))) } => {}
+        }
         Ok::<_, Infallible>(())
     };
     tokio::select! {
@@ -83,23 +93,22 @@ pub async fn run(
     }
 }
 
-async fn lead(
+async fn manage_operators(
     client: &Client,
     options: &Options,
+    (images, settings): (&images::Images<'_>, &News),
     server: &server::Server,
     health: &Health,
     stop: &CancellationToken,
 ) {
-    let (news, settings) = (News::new(0), News::new(0));
-    let images = images::Images::new(client, options, &settings);
-    let catalogs = catalogs::Catalogs::new(options, &images, &server.shelf, &news, client);
-    let extensions = extensions::Extensions::new(client, options, &images, &catalogs, &news);
+    let news = News::new(0);
+    let catalogs = catalogs::Catalogs::new(options, images, &server.shelf, &news, client);
+    let extensions = extensions::Extensions::new(client, options, images, &catalogs, &news);
     let controllers = async {
-        tokio::join!(Box::pin(catalogs.run(&settings, health, stop)), Box::pin(extensions.run(health, stop)))
+        tokio::join!(Box::pin(catalogs.run(settings, health, stop)), Box::pin(extensions.run(health, stop)))
     };
     tokio::select! {
         never = Box::pin(server.keep_registered(client, options, health)) => match never {},
-        never = images.watch_settings() => match never {},
         _ = controllers => {}
     }
 }

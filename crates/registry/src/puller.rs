@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures::{StreamExt, stream};
+use reqwest::header::{ACCEPT, HeaderValue};
+use reqwest::{Method, Request, Url};
 
 use crate::cache::{Cache, Hold};
 use crate::layers::Tree;
@@ -92,6 +95,21 @@ impl Puller {
             Ok(found) => found,
             Err(error) if error.is_definite() => Check::Unusable(error),
             Err(error) => Check::NotChecked(error),
+        }
+    }
+
+    /// Fetches JSON from any web server, with the same authorities and proxy and with no credentials.
+    /// Empty parameters are left out.
+    pub async fn download(&self, url: &str, query: &[(&str, &str)], limit: u64) -> Result<Bytes, Failure> {
+        let mut url =
+            Url::parse(url).map_err(|error| Failure::Malformed(format!("its URL is invalid ({error})")))?;
+        url.query_pairs_mut().extend_pairs(query.iter().filter(|(_, value)| !value.is_empty()));
+        let (transport, mut request) = (&self.shared.transport, Request::new(Method::GET, url.clone()));
+        request.headers_mut().insert(ACCEPT, HeaderValue::from_static("application/json"));
+        let response = transport.send(request, url.scheme() == "http").await?;
+        match response.status() {
+            status if status.is_success() => transport.read(response, "its answer, in bytes,", limit).await,
+            status => Err(crate::transport::unreachable(&url, format_args!("it answers {status}"))),
         }
     }
 

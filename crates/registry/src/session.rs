@@ -30,7 +30,7 @@ const REMEMBERED: usize = 1024;
 #[derive(Debug)]
 pub(crate) struct Shared {
     pub settings: Settings,
-    transport: Transport,
+    pub transport: Transport,
     access: Mutex<HashMap<String, Access>>,
 }
 

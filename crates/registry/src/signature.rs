@@ -64,6 +64,11 @@ impl Signers {
         Ok(())
     }
 
+    /// Whether the image must be signed.
+    pub fn covers(&self, image: &Reference) -> bool {
+        !self.keys_for(image).is_empty()
+    }
+
     fn keys_for(&self, image: &Reference) -> Vec<&Key> {
         let covering =
             || self.keys.iter().filter(|(scope, _)| scope == "*" || image.covered_by(scope).is_some());

@@ -4,8 +4,10 @@ use std::cell::RefCell;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use muster_api::builtin::{CONFIG_MAP, NAMESPACE, NODE, OPENSHIFT_VERSION};
+use muster_api::builtin::{CONFIG_MAP, NAMESPACE, NODE};
 use muster_api::claim::{ClusterClaim, ClusterProperty};
+use muster_api::release::names::SINGLETON;
+use muster_api::release::version::ClusterVersion;
 use muster_api::{Key, Kind, Meta, Resource};
 use muster_fleet::registration::claims::{self, Facts, SPOKE_ONLY};
 use muster_fleet::registration::report::{Node, Report, resources};
@@ -15,6 +17,7 @@ use serde_json::Value;
 use tokio::sync::{Notify, SetOnce};
 use tokio::time::{sleep, timeout};
 
+use super::release::{Account, Release};
 use crate::settings::Settings;
 
 /// Any request that finds the server in trouble sets off a probe too, so this can be long.
@@ -33,6 +36,7 @@ pub struct Description {
     nodes: Cache<Node>,
     claims: Cache<ClusterClaim>,
     properties: Cache<ClusterProperty>,
+    pub(super) release: Release,
     facts: RefCell<Option<Facts>>,
     outage: RefCell<Option<String>>,
     left_out: RefCell<Vec<String>>,
@@ -57,11 +61,26 @@ impl Description {
         let (facts, outage, left_out, probed, news) = Default::default();
         let (nodes, claims) = (watch(cluster, NODE, &news), watch(cluster, ClusterClaim::RESOURCE, &news));
         let properties = watch(cluster, ClusterProperty::RESOURCE, &news);
-        Self { cluster: cluster.clone(), nodes, claims, properties, facts, outage, left_out, probed, news }
+        let release = Release::new(cluster, &news);
+        Self {
+            cluster: cluster.clone(),
+            nodes,
+            claims,
+            properties,
+            release,
+            facts,
+            outage,
+            left_out,
+            probed,
+            news,
+        }
     }
 
     pub async fn run(&self) {
-        self.nodes.during(self.claims.during(self.properties.during(Box::pin(self.keep_probing())))).await;
+        tokio::select! {
+            () = self.nodes.during(self.claims.during(self.properties.during(Box::pin(self.keep_probing())))) => {}
+            never = Box::pin(self.release.run()) => match never {},
+        }
     }
 
     pub async fn news(&self) {
@@ -74,11 +93,12 @@ impl Description {
             self.nodes.first_answer(),
             self.claims.first_answer(),
             self.properties.first_answer(),
+            self.release.asked.wait(),
             self.probed.wait()
         );
     }
 
-    pub fn report(&self, settings: &Settings) -> Report {
+    pub(super) fn report(&self, settings: &Settings, release: Option<&Account>) -> Report {
         let nodes = self.nodes.current_since().map(|_| self.nodes.all());
         let facts = self.facts.borrow();
         Report {
@@ -88,7 +108,7 @@ impl Description {
             claims: facts
                 .as_ref()
                 .zip(nodes)
-                .and_then(|(facts, nodes)| self.published(facts, &nodes, settings)),
+                .and_then(|(facts, nodes)| self.published(facts, &nodes, release, settings)),
             ..Report::default()
         }
     }
@@ -97,6 +117,7 @@ impl Description {
         &self,
         facts: &Facts,
         nodes: &[Arc<Node>],
+        release: Option<&Account>,
         settings: &Settings,
     ) -> Option<Vec<muster_api::cluster::ClaimValue>> {
         fn made<T: DeserializeOwned>(
@@ -117,7 +138,8 @@ impl Description {
             made(&self.claims, |c| (&c.metadata, &c.spec.value))?,
             made(&self.properties, |p| (&p.metadata, &p.spec.value))?,
         ];
-        let built_in = claims::built_in(facts, &nodes.iter().map(|node| &node.hints).collect::<Vec<_>>());
+        let mut built_in = claims::built_in(facts, &nodes.iter().map(|node| &node.hints).collect::<Vec<_>>());
+        built_in.extend(release.into_iter().flat_map(|account| account.claims.clone()));
         let (list, left_out) = claims::published(
             built_in,
             made.concat(),
@@ -190,29 +212,25 @@ impl Description {
             object.as_ref().and_then(|o| o.pointer(pointer)?.as_str()).unwrap_or_default().to_owned()
         };
         let (discovery, version) = (Discovery::new(&self.cluster), Request::path("/version"));
+        let singleton = Key::global(SINGLETON);
         let (version, system, microshift, projects, release) = tokio::try_join!(
             self.cluster.ask::<Option<Value>>(&version),
             get(NAMESPACE, "", "kube-system"),
             get(CONFIG_MAP, "kube-public", "microshift-version"),
             discovery.versions_of("project.openshift.io"),
-            get(OPENSHIFT_VERSION, "", "version"),
+            self.cluster.get::<ClusterVersion>(ClusterVersion::RESOURCE, &singleton),
         )?;
+        // A release that muster has applied does not make a cluster OpenShift.
+        let release = release.filter(|it| !it.is_musters());
         let infrastructure = if release.is_some() { get(INFRASTRUCTURE, "", "cluster").await? } else { None };
-        // The version that it runs, which during an update is not yet the one that it wants.
-        let history = release.as_ref().and_then(|release| release.pointer("/status/history")?.as_array());
-        let completed = history
-            .into_iter()
-            .flatten()
-            .find(|entry| entry["state"] == "Completed")
-            .and_then(|entry| entry["version"].as_str());
+        let ClusterVersion { spec, status, .. } = release.unwrap_or_default();
         Ok(Facts {
             kube_version: text(&version, "/gitVersion"),
             kube_system_uid: text(&system, "/metadata/uid"),
             microshift_version: microshift.is_some().then(|| text(&microshift, "/data/version")),
             has_openshift_api: !projects.is_empty(),
-            openshift_id: text(&release, "/spec/clusterID"),
-            openshift_version: completed
-                .map_or_else(|| text(&release, "/status/desired/version"), str::to_owned),
+            openshift_id: spec.cluster_id,
+            openshift_version: status.completed().map_or(&status.desired.version, |it| &it.version).clone(),
             openshift_platform: text(&infrastructure, "/status/platformStatus/type"),
         })
     }

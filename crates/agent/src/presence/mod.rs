@@ -2,6 +2,7 @@
 
 mod description;
 mod namespaces;
+mod release;
 
 use std::cell::{Cell, RefCell};
 use std::sync::Arc;
@@ -198,11 +199,13 @@ impl<'a> Presence<'a> {
             .send_if_modified(|old| std::mem::replace(old, released.clone()) != released);
         let namespaces = self.namespaces.reconcile(&cluster).await;
         let retry = namespaces.values().any(Option::is_some).then_some(Duration::from_secs(10));
+        let (release, mut conditions) = (self.description.release.account(), self.conditions(&cluster));
+        conditions.extend(release.as_ref().and_then(|account| account.condition(&cluster)));
         let report = Report {
             heard: self.heard.get(),
-            conditions: self.conditions(&cluster),
+            conditions,
             namespaces,
-            ..self.description.report(self.link.settings)
+            ..self.description.report(self.link.settings, release.as_ref())
         };
 
         // Cut off from our cluster, we cannot see that another agent has taken over. If one contradicts us, it has.

@@ -83,6 +83,9 @@ impl Works<'_> {
             return;
         }
 
+        if let Some(health) = super::operator::release_health(resource, &object) {
+            return item.outcome.health = Some(health);
+        }
         let by_installer = super::operator::readiness(resource, &object);
         let readiness = by_installer.unwrap_or_else(|| readiness(&resource.group, &resource.kind, &object));
         let opinion =

@@ -1,8 +1,11 @@
-//! The readiness of a delivered catalog or extension, which the installer has judged already.
+//! The readiness of a delivered catalog, extension or release, which the installer has judged already.
 
 use muster_api::operator::{GROUP, Outcome, outcome};
-use muster_api::{Conditions, Resource};
+use muster_api::release::names::condition::HEALTHY;
+use muster_api::release::version::ClusterVersion;
+use muster_api::{Conditions, Kind, Resource};
 use muster_diagnose::health::{Cause, Readiness};
+use muster_fleet::work::status::Health;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -29,4 +32,29 @@ pub fn readiness(resource: &Resource, object: &Value) -> Option<Readiness> {
             Readiness::Failed(Cause { code, remedy: "" }, format!("is failing: {message}"))
         }
     })
+}
+
+/// The diagnoser is not asked again: it would blame a correction for what that has yet to reach.
+pub fn release_health(resource: &Resource, object: &Value) -> Option<Health> {
+    let version =
+        (resource == ClusterVersion::RESOURCE).then(|| ClusterVersion::deserialize(object).ok())??;
+    let status = &version.status;
+    if version.is_foreign() || version.spec.desired_update.is_none() {
+        return None;
+    }
+    Some(
+        match status.condition(HEALTHY).filter(|_| status.observed_generation == version.metadata.generation)
+        {
+            None => Health::Settling(
+                "The release has not been taken up; check that an installer runs on the cluster".into(),
+            ),
+            Some(health) if health.is(true) => Health::Ready,
+            Some(health) if health.is(false) => {
+                let cause =
+                    muster_diagnose::Cause::from_reason(&health.reason).map(muster_diagnose::Cause::reason);
+                Health::Failed(cause.unwrap_or("NotReady"), health.message.clone())
+            }
+            Some(health) => Health::Settling(health.message.clone()),
+        },
+    )
 }

@@ -8,6 +8,7 @@ mod clusters;
 mod definition;
 mod deploy;
 mod operators;
+mod releases;
 mod works;
 
 pub use deploy::{cluster_manager, klusterlet};
@@ -41,6 +42,11 @@ pub fn agent() -> Vec<Value> {
 /// The CRDs of a cluster with an installer.
 pub fn installer() -> Vec<Value> {
     vec![operators::cluster_catalog(), operators::catalog(), operators::cluster_extension()]
+}
+
+/// The CRDs of a cluster whose releases an installer manages. OpenShift has its own.
+pub fn releases() -> Vec<Value> {
+    vec![releases::cluster_operator(), releases::cluster_version()]
 }
 
 /// The kind that a CRD defines, at the version that is stored and so needs no conversion to be read.
@@ -80,8 +86,7 @@ mod tests {
     #[test]
     fn every_property_has_a_description() {
         let mut found = Vec::new();
-        for crd in hub().iter().chain(&agent()).chain(&installer()).chain(&[cluster_manager(), klusterlet()])
-        {
+        for crd in [hub(), agent(), installer(), releases(), vec![cluster_manager(), klusterlet()]].concat() {
             for version in crd["spec"]["versions"].as_array().unwrap() {
                 let kind = crd["spec"]["names"]["kind"].as_str().unwrap();
                 undescribed(&version["schema"]["openAPIV3Schema"], kind, &mut found);

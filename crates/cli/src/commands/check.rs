@@ -1,9 +1,10 @@
-//! `muster check`: what would go wrong if some manifests, a work or a bundle were applied.
+//! `muster check`: what would go wrong if some manifests, a work, a bundle or a release were applied.
 
 use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
 use muster_catalog::bundle::{self, Certificates, Config, Contents};
+use muster_catalog::release::Payload;
 use muster_diagnose::input::{self, Document};
 use muster_diagnose::preflight::carried;
 use muster_preflight::{Check, Proposal};
@@ -32,7 +33,7 @@ Examples:
   helm template ./chart | muster check -f - --offline"
 )]
 pub struct Args {
-    /// Manifests or works (a file, folder or archive, or - for standard input), or a bundle; repeats
+    /// Manifests or works (a file, folder or archive, or - for standard input), a bundle or a release; repeats
     #[arg(short, long = "filename", value_name = "PATH", required = true, value_hint = ValueHint::AnyPath)]
     files: Vec<PathBuf>,
     /// Ask no cluster and no registry, and say what that leaves out
@@ -71,7 +72,9 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let access = if args.offline { None } else { Some(global.access().await.map_err(needs_cluster)?) };
     let namespace =
         global.namespace.as_deref().or(access.as_ref().map(|it| it.namespace())).unwrap_or("default");
-    let input = Input::read(&args.files, namespace, args.offline, global).await?;
+    let release = release_among(&args.files, args.offline).await?;
+    let files = if release.is_some() { &[][..] } else { &args.files };
+    let input = Input::read(files, namespace, args.offline, global).await?;
     let cluster = access.as_ref().map(Client::new).transpose()?;
     let applier = cluster.as_ref().zip(input.executor.as_ref()).map(|(client, user)| client.acting_as(user));
     let check = Check {
@@ -81,10 +84,31 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         port_registry: args.registry.as_deref().map(read_registry).transpose()?,
         minor_version: args.kubernetes_version,
     };
-    let report = check.run(&input.proposal).await.map_err(|error| needs_cluster(error.into()))?;
+    let report = match release {
+        Some(release) => super::release::forecast(&release, check).await,
+        None => check.run(&input.proposal).await.map_err(Problem::from),
+    };
+    let report = report.map_err(needs_cluster)?;
     global
         .print(&report, || findings::forecast(&report, "Nothing would go wrong, as far as was checked."))?;
     if report.findings.is_empty() { Ok(()) } else { Err(Problem::silent()) }
+}
+
+/// A release is the whole of a change, so it is checked alone.
+async fn release_among(paths: &[PathBuf], offline: bool) -> Result<Option<Payload>, Problem> {
+    for path in paths {
+        let shown = path.to_string_lossy();
+        if !path.is_dir() && (offline || path.exists() || !is_image(&shown)) {
+            continue;
+        }
+        let source = Source::open(&shown).await?;
+        if source.is_release() && paths.len() > 1 {
+            return Err(Problem::usage(format!("{shown} is a release")).next("Check it by itself."));
+        } else if source.is_release() {
+            return source.release().map(Some);
+        }
+    }
+    Ok(None)
 }
 
 fn needs_cluster(problem: Problem) -> Problem {

@@ -1,4 +1,4 @@
-//! `muster installer`: runs the controllers for catalogs and operators, or prepares a cluster for them.
+//! `muster installer`: runs the controllers for catalogs, operators and releases, or prepares a cluster for them.
 
 use std::net::SocketAddr;
 use std::os::unix::fs::DirBuilderExt;
@@ -25,7 +25,7 @@ use crate::role::{Role, RoleArgs, busy};
 
 const LEADER_LEASE: Duration = Duration::from_secs(30);
 
-/// Run the installer of catalogs and operators
+/// Run the installer of catalogs, operators and releases
 #[derive(clap::Args)]
 #[command(
     after_help = "Started with an administrator's rights, it sets itself up and then uses its own account.
@@ -49,9 +49,8 @@ pub struct Args {
     /// How much of unpacked images to keep there
     #[arg(long, value_name = "MIB", default_value_t = 4096)]
     cache_size: u32,
-    /// Look for the images under SOURCE at MIRROR first; repeats
-    #[arg(long, value_name = "SOURCE=MIRROR")]
-    mirror: Vec<String>,
+    #[command(flatten)]
+    mirrors: Mirrors,
     /// Who issues the certificates of operators' webhooks: builtin, cert-manager or service-ca
     #[arg(long, value_name = "ISSUER", default_value = "builtin")]
     certificates: Certificates,
@@ -68,6 +67,27 @@ pub struct Args {
     role: RoleArgs,
 }
 
+#[derive(clap::Args)]
+pub struct Mirrors {
+    /// Look for the images under SOURCE at MIRROR first; repeats
+    #[arg(long, value_name = "SOURCE=MIRROR")]
+    mirror: Vec<String>,
+}
+
+impl Mirrors {
+    /// The user's own settings, with these added.
+    pub fn settings(&self) -> Result<Settings, Problem> {
+        let mut settings = Settings::of_user().map_err(Problem::usage)?;
+        for pair in &self.mirror {
+            let (source, mirror) = pair.split_once('=').ok_or_else(|| {
+                Problem::usage(format!("{pair:?} is not a mirror")).next("Write SOURCE=MIRROR.")
+            })?;
+            settings.mirrors.add(source, mirror).map_err(Problem::usage)?;
+        }
+        Ok(settings)
+    }
+}
+
 #[derive(clap::Subcommand)]
 enum Action {
     /// Install or update the CRDs, the installer's account and its rights
@@ -82,13 +102,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     if let Some(Action::Init { write_kubeconfig }) = &args.action {
         return init(write_kubeconfig.as_deref(), global).await;
     }
-    let (access, mut registries) = (global.access().await?, Settings::of_user().map_err(Problem::usage)?);
-    for pair in &args.mirror {
-        let (source, mirror) = pair.split_once('=').ok_or_else(|| {
-            Problem::usage(format!("{pair:?} is not a mirror")).next("Write SOURCE=MIRROR.")
-        })?;
-        registries.mirrors.add(source, mirror).map_err(Problem::usage)?;
-    }
+    let (access, mut registries) = (global.access().await?, args.mirrors.settings()?);
     registries.limits.cache = u64::from(args.cache_size) << 20;
     registries.cache = args.cache_dir.map_or(registries.cache, |dir| dir.join("images"));
     let server = muster_fleet::sha256_hex(access.endpoint.server.as_bytes());

@@ -24,6 +24,7 @@ pub mod installer;
 pub mod join;
 pub mod operator;
 pub mod ports;
+pub mod release;
 pub mod rollout;
 pub mod status;
 pub mod token;

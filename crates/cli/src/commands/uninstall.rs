@@ -165,7 +165,9 @@ async fn installer(client: &Client) -> Result<Vec<String>, Problem> {
             .next("Check --kubeconfig and --context."));
     }
     stop(client, &workload, false).await?;
-    let (crds, rest) = removal::apart(muster_installer::install::manifests(&Value::Null));
+    let for_releases = muster_installer::install::for_releases(client).await?;
+    let (crds, rest) =
+        removal::apart([muster_installer::install::manifests(&Value::Null), for_releases].concat());
     let kept = removal::remove_unused(client, crds).await?;
     apply::remove(client, rest).await?;
     if kept.is_empty() {

@@ -65,6 +65,22 @@ impl Pace {
         })
     }
 
+    /// A release goes to one cluster at a time unless told otherwise, and never back.
+    pub fn for_release(mut self, to_placement: bool) -> Result<Self, Problem> {
+        if self.auto_rollback {
+            return Err(Problem::usage("a release is not rolled back, since that would be a downgrade")
+                .next("Leave --auto-rollback out, and follow a failed release with a corrected one."));
+        } else if !to_placement && self != Self::default() {
+            return Err(Problem::usage(
+                "only a placement has a pace; other clusters are taken one at a time",
+            )
+            .next("Use --to placement/NAME, or leave out --strategy and the flags that go with it."));
+        } else if to_placement && self.strategy.is_none() && self.chosen() == Strategy::All {
+            self.strategy = Some(Strategy::Progressive);
+        }
+        self.check(to_placement).map(|()| self)
+    }
+
     /// Refuses flags that would have no effect.
     pub fn check(&self, to_placement: bool) -> Result<(), Problem> {
         let none = [IntOrString::Int(0), IntOrString::String("0%".into())];

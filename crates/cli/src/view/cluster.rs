@@ -1,12 +1,16 @@
 //! Where a cluster stands, and what keeps it from being in order.
 
-use muster_api::cluster::{ClusterVersion, ManagedCluster};
+use muster_api::cluster::{ClaimValue, ClusterVersion, ManagedCluster};
 use muster_api::names::cluster::{
     ACCEPTED, AVAILABLE, CERTIFICATE_ROTATED, CLOCK_SYNCED, DELETING, EVICTION_HELD, IMPORTED, JOINED,
 };
+use muster_api::release::names::claim;
+use muster_api::release::names::condition::RELEASE_HEALTHY;
 use muster_api::{Conditions, Kind, Resource, Truth};
+use muster_diagnose::Cause;
 use muster_fleet::import::UP_TO_DATE;
-use serde::Deserialize;
+use muster_fleet::registration::claims::PRODUCT;
+use serde::{Deserialize, Serialize};
 
 use super::{Head, Trouble};
 
@@ -28,10 +32,22 @@ struct Spec {
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
+#[serde(default, rename_all = "camelCase")]
 struct Status {
     conditions: Conditions,
     version: ClusterVersion,
+    cluster_claims: Vec<ClaimValue>,
+}
+
+/// As the cluster's agent reports it. This is part of the JSON of `muster status`.
+#[derive(Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Release {
+    /// The last one that was completed.
+    pub version: Option<String>,
+    /// The one that is under way.
+    pub target: Option<String>,
+    pub unhealthy_operators: Vec<String>,
 }
 
 pub fn check_agent(cluster: &str) -> String {
@@ -53,6 +69,30 @@ impl Cluster {
 
     pub fn version(&self) -> Option<&str> {
         Some(self.status.version.kubernetes.as_str()).filter(|version| !version.is_empty())
+    }
+
+    fn claim(&self, name: &str) -> Option<&str> {
+        self.status.cluster_claims.iter().find(|it| it.name == name).map(|it| it.value.as_str())
+    }
+
+    pub fn is_openshift(&self) -> bool {
+        self.claim(PRODUCT) == Some("OpenShift")
+    }
+
+    pub fn release(&self) -> Option<Release> {
+        let [version, target] =
+            [claim::VERSION, claim::TARGET].map(|name| self.claim(name).map(str::to_owned));
+        let unhealthy = self.claim(claim::UNHEALTHY).into_iter().flat_map(|names| names.split(','));
+        let release =
+            Release { version, target, unhealthy_operators: unhealthy.map(str::to_owned).collect() };
+        Some(release).filter(|it| *it != Release::default())
+    }
+
+    /// It does not keep the cluster from taking works.
+    pub fn failing_release(&self) -> Option<Trouble> {
+        let health = self.status.conditions.get(RELEASE_HEALTHY).filter(|it| it.status == Truth::False)?;
+        let cause = Cause::from_reason(&health.reason).unwrap_or(Cause::OperatorNotReady).code();
+        Some(Trouble::new(cause, &health.message, format!("muster why --cluster {}", self.metadata.name)))
     }
 
     /// The first thing that is wrong, in the order in which things must come right.

@@ -54,7 +54,7 @@ pub async fn dev(dir: &Path, line: &str) -> Outcome {
 }
 
 /// The shared fleet's folder. It starts once, and a failure to start fails every test.
-async fn shared() -> &'static Path {
+pub async fn shared() -> &'static Path {
     static FOLDER: Mutex<Option<Folder>> = Mutex::new(None);
     static STARTED: OnceCell<(PathBuf, Outcome)> = OnceCell::const_new();
 

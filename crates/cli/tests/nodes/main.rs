@@ -8,6 +8,7 @@ mod installing;
 mod lifecycle;
 mod operators;
 mod pods;
+mod releases;
 #[allow(dead_code, reason = "the other test target uses the rest")]
 #[path = "../fleet/shop.rs"]
 mod shop;

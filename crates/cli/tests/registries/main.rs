@@ -5,6 +5,7 @@ mod catalogs;
 mod checking;
 mod lifecycle;
 mod refusals;
+mod releases;
 mod reporting;
 #[path = "../fleet/shop.rs"]
 mod shop;

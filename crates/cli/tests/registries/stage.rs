@@ -56,12 +56,16 @@ impl Stage {
     }
 
     pub async fn start(&self, flags: &str) {
+        self.spawn(flags);
+        self.rig.lab().wait_ready(INSTALLER).await.unwrap();
+    }
+
+    pub fn spawn(&self, flags: &str) {
         let (account, cache) = (self.rig.account(INSTALLER), self.rig.lab().private_dir().join("cache"));
         self.rig.spawn(
             INSTALLER,
             &format!("installer --kubeconfig {account} --cache-dir {} {flags}", cache.display()),
         );
-        self.rig.lab().wait_ready(INSTALLER).await.unwrap();
     }
 
     pub async fn push(&self, place: &str, image: &Image) -> String {

@@ -252,10 +252,15 @@ pub fn relayed(scene: &Scene, condition: &Value, manifest: Option<Subject>) -> O
     if condition["type"] == cluster::IMPORTED {
         return failed_import(scene, condition);
     }
-    let cause = Cause::from_reason(condition.text("reason")).filter(|_| condition["type"] == "Healthy")?;
+    let cause = Cause::from_reason(condition.text("reason"))
+        .filter(|_| matches!(condition.text("type"), "Healthy" | "ReleaseHealthy"))?;
     let (work, message) = (scene.object?, scene.graph.clean(condition.text("message")));
     let mut verdict = match read_message(&message) {
         Some((summary, chain, remedy)) => Verdict { named: chain, ..Verdict::new(cause, summary, remedy) },
+        None if work.is("ManagedCluster") => {
+            let remedy = format!("Run `muster release status` on {}.", word(&work.id.name));
+            Verdict::new(cause, format!("{}.", message.trim_end_matches('.')), remedy)
+        }
         None if work.id.namespace.is_empty() => {
             let remedy = "Correct what it names; the installer keeps trying.";
             Verdict::new(cause, format!("{}: {}.", work.id, message.trim_end_matches('.')), remedy)
@@ -271,7 +276,12 @@ pub fn relayed(scene: &Scene, condition: &Value, manifest: Option<Subject>) -> O
     };
     let head = verdict.named.first().map_or(work.id.name.clone(), Subject::to_string);
     verdict.relayed = true;
-    Some(verdict.depth(Depth::Root).fault(head).because(format!("condition Healthy of {}", work.id), message))
+    Some(
+        verdict
+            .depth(Depth::Root)
+            .fault(head)
+            .because(format!("condition {} of {}", condition.text("type"), work.id), message),
+    )
 }
 
 /// What a hub found while it held a cluster's credentials. The cause leads the message.

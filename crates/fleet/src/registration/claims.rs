@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use muster_api::cluster::ClaimValue;
+use muster_api::release::names::claim;
 
 pub const ID: &str = "id.k8s.io";
 pub const KUBE_VERSION: &str = "kubeversion.open-cluster-management.io";
@@ -112,6 +113,7 @@ pub fn published(
 ) -> (Vec<ClaimValue>, Vec<String>) {
     let is_reserved = |name: &str| {
         [ID, KUBE_VERSION, PLATFORM, PRODUCT, OPENSHIFT_VERSION, MICROSHIFT_VERSION].contains(&name)
+            || [claim::VERSION, claim::TARGET, claim::UNHEALTHY].contains(&name)
             || reserved_suffixes.iter().any(|suffix| name.ends_with(suffix))
     };
     // One value that the hub's schema refuses would block the cluster's whole status.

@@ -14,12 +14,13 @@ use axum::extract::State;
 use axum::http::{HeaderMap, header};
 use axum::response::{IntoResponse, Response};
 use axum::routing::get;
-use muster_api::Key;
-use muster_api::builtin::{NAMESPACE, OPENSHIFT_VERSION};
+use muster_api::builtin::NAMESPACE;
+use muster_api::release::names::SINGLETON;
+use muster_api::release::version::ClusterVersion;
+use muster_api::{Key, Kind, Object};
 use muster_fleet::registration::claims;
 use muster_runtime::https::{self, Identity};
 use muster_runtime::{Client, Result, metrics};
-use serde_json::Value;
 use tokio::net::TcpListener;
 use tokio::sync::OnceCell;
 
@@ -69,13 +70,11 @@ async fn scrape(State(server): State<Arc<Server>>, headers: HeaderMap) -> Respon
 }
 
 async fn hub_id(client: &Client) -> Result<String> {
-    let read = async |resource, name, pointer| -> Result<String> {
-        let object = client.get::<Value>(resource, &Key::global(name)).await?.unwrap_or_default();
-        Ok(object.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned())
-    };
+    let system = client.get::<Object>(NAMESPACE, &Key::global("kube-system")).await?;
+    let release = client.get::<ClusterVersion>(ClusterVersion::RESOURCE, &Key::global(SINGLETON)).await?;
     let facts = claims::Facts {
-        kube_system_uid: read(NAMESPACE, "kube-system", "/metadata/uid").await?,
-        openshift_id: read(OPENSHIFT_VERSION, "version", "/spec/clusterID").await?,
+        kube_system_uid: system.unwrap_or_default().metadata.uid,
+        openshift_id: release.filter(|it| !it.is_musters()).unwrap_or_default().spec.cluster_id,
         ..Default::default()
     };
     Ok(facts.id().to_owned())

@@ -31,15 +31,13 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 pub use self::dependencies::served as served_apis;
-pub use self::record::NOT_A_RECORD;
-use self::record::{Bundle, Record, Vault};
+use self::record::{Bundle, Record};
 use self::status::Report;
 use crate::catalogs::Catalogs;
 use crate::images::Images;
 use crate::trouble::{INVALID_CONFIGURATION, Stage, Trouble};
-use crate::{News, Options};
-
-const MANAGER: &str = "muster-installer";
+use crate::vault::Vault;
+use crate::{MANAGER, News, Options};
 
 pub struct Extensions<'a> {
     client: &'a Client,
@@ -236,7 +234,7 @@ impl<'a> Extensions<'a> {
 
 impl Round<'_> {
     fn vault(&self) -> Vault<'_> {
-        Vault { client: self.all.client, owner: &self.owner }
+        Vault { client: self.all.client, owner: &self.owner, kind: "extension" }
     }
 
     async fn run(&self, memory: Option<Memory>) -> Result<(Memory, Report, Option<Duration>)> {

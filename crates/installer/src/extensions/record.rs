@@ -5,34 +5,20 @@
 //! chunk is written before the record names it, so a crash loses track of nothing.
 
 use std::collections::BTreeSet;
-use std::io::Write;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
-use flate2::Compression;
-use flate2::read::GzDecoder;
-use flate2::write::GzEncoder;
 use jiff::Timestamp;
 use muster_api::builtin::SECRET;
 use muster_api::data::Secret;
 use muster_api::operator::names::NAMESPACE;
-use muster_api::{Object, OwnerReference};
 use muster_catalog::bundle::Endpoint;
 use muster_catalog::requirement::Provider;
-use muster_fleet::sha256_hex;
-use muster_runtime::account::manifest;
-use muster_runtime::{Client, Error, Request, Result, Scope};
+use muster_runtime::{Client, Result, Scope};
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::own;
+use crate::vault::{KEY, OWNER, PART, Vault, damaged};
 
 const VERSION: u32 = 1;
-/// Its value is `record` or `chunk`.
-const PART: &str = "muster.dev/extension-part";
-const OWNER: &str = "muster.dev/extension-uid";
-pub const NOT_A_RECORD: &str = "!muster.dev/extension-part";
-const CHUNK_BYTES: usize = 900 << 10;
-const KEY: &str = "content";
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Record {
@@ -131,13 +117,6 @@ impl Record {
     }
 }
 
-fn damaged(name: &str) -> Error {
-    Error::Undecodable {
-        what: format!("Secret {}", own(name)),
-        cause: "it is missing, damaged or from a newer muster; delete the extension's Secrets there to have it adopted afresh".into(),
-    }
-}
-
 /// What every other extension has installed.
 pub async fn neighbours(client: &Client, uid: &str) -> Result<Vec<Bundle>> {
     let scope = Scope::all(SECRET).within(NAMESPACE).labelled(format!("{PART}=record,{OWNER}!={uid}"));
@@ -145,64 +124,17 @@ pub async fn neighbours(client: &Client, uid: &str) -> Result<Vec<Bundle>> {
     Ok(secrets.iter().filter_map(|secret| Some(Record::decode(secret).ok()?.installed?.bundle)).collect())
 }
 
-pub struct Vault<'a> {
-    pub client: &'a Client,
-    pub owner: &'a OwnerReference,
-}
-
 impl Vault<'_> {
-    fn name(&self) -> String {
-        format!("extension-{}", self.owner.uid)
-    }
-
     pub async fn load(&self) -> Result<Record> {
-        self.client
-            .get(SECRET, &own(&self.name()))
-            .await?
-            .as_ref()
-            .map_or(Ok(Record::default()), Record::decode)
+        self.record().await?.as_ref().map_or(Ok(Record::default()), Record::decode)
     }
 
     pub async fn save(&self, record: &Record) -> Result<()> {
-        self.write(
-            &self.name(),
-            "record",
-            json!(Record { version: VERSION, ..record.clone() }).to_string().as_bytes(),
-        )
-        .await
-    }
-
-    /// Returns the names of the chunks.
-    pub async fn store(&self, objects: &[Value]) -> Result<Vec<String>> {
-        let (mut packer, text) = (
-            GzEncoder::new(Vec::new(), Compression::fast()),
-            serde_json::to_vec(objects).unwrap_or_default(),
-        );
-        let packed = packer
-            .write_all(&text)
-            .and_then(|()| packer.finish())
-            .map_err(|error| Error::config("the rendered objects", &error))?;
-        let mut names = Vec::new();
-        for chunk in packed.chunks(CHUNK_BYTES) {
-            let name = format!("{}-{:.16}", self.name(), sha256_hex(chunk));
-            self.write(&name, "chunk", chunk).await?;
-            names.push(name);
-        }
-        Ok(names)
+        self.write_record(&Record { version: VERSION, ..record.clone() }).await
     }
 
     pub async fn objects(&self, release: &Release) -> Result<Vec<Value>> {
-        let mut packed = Vec::new();
-        for name in &release.chunks {
-            let secret = self.client.get::<Secret>(SECRET, &own(name)).await?;
-            packed.extend(
-                secret
-                    .and_then(|secret| BASE64_STANDARD.decode(secret.data.get(KEY)?).ok())
-                    .ok_or_else(|| damaged(name))?,
-            );
-        }
-        serde_json::from_reader(std::io::BufReader::new(GzDecoder::new(&packed[..])))
-            .map_err(|_| damaged(&self.name()))
+        self.fetch(&release.chunks).await
     }
 
     /// Deletes the chunks that `record` does not name. Without a record, everything.
@@ -210,26 +142,6 @@ impl Vault<'_> {
         let releases = record.into_iter().flat_map(|record| record.installed.iter().chain(record.current()));
         let kept: Vec<_> =
             releases.flat_map(|release| release.chunks.clone()).chain(record.map(|_| self.name())).collect();
-        let scope = Scope::all(SECRET)
-            .within(NAMESPACE)
-            .labelled(format!("{OWNER}={}", self.owner.uid))
-            .metadata_only();
-        for Object { metadata, .. } in self.client.list::<Object>(&scope).await? {
-            if !kept.contains(&metadata.name) {
-                match self.client.send(&Request::delete(SECRET, &metadata.key(), &metadata.uid)).await {
-                    Err(error) if !error.is_not_found() => return Err(error),
-                    _ => {}
-                }
-            }
-        }
-        Ok(())
-    }
-
-    async fn write(&self, name: &str, part: &str, bytes: &[u8]) -> Result<()> {
-        let metadata =
-            json!({"labels": {PART: part, OWNER: self.owner.uid}, "ownerReferences": [self.owner]});
-        let content = json!({"metadata": metadata, "type": "muster.dev/extension", "data": {KEY: BASE64_STANDARD.encode(bytes)}});
-        let secret = manifest("v1", "Secret", &own(name), content);
-        self.client.send(&Request::apply(SECRET, &own(name), &secret, super::MANAGER, true)).await.map(drop)
+        self.sweep(&kept).await
     }
 }

@@ -20,6 +20,7 @@ use crate::watch::{Event, follow};
 use crate::{Client, Queue, Result, Scope};
 
 const WORKERS: usize = 4;
+const HAUNTS: usize = 6;
 /// Most objects are ready by the first look, and one that changes all the time is looked at no oftener.
 const PAUSE: Duration = Duration::from_millis(700);
 /// Logs, and what lies behind a Service, change without a sign.
@@ -53,6 +54,8 @@ struct Case {
     owners: BTreeSet<String>,
     /// The object's UID and generation.
     revision: [Value; 2],
+    /// Where else its pods are, for a ClusterOperator.
+    haunts: BTreeSet<String>,
     opened: Instant,
     looked: Option<Instant>,
     ready: bool,
@@ -65,6 +68,15 @@ struct Case {
 
 fn is_same(a: &Finding, b: &Finding) -> bool {
     (a.cause, &a.fault) == (b.cause, &b.fault)
+}
+
+/// The first few namespaces of its related objects. Each costs two watches.
+fn haunts(object: &Value) -> BTreeSet<String> {
+    let related = object["status"]["relatedObjects"].as_array().into_iter().flatten();
+    let named = related
+        .filter_map(|it| it[if it["resource"] == "namespaces" { "name" } else { "namespace" }].as_str());
+    let all: BTreeSet<_> = named.filter(|name| !name.is_empty()).collect();
+    all.into_iter().take(HAUNTS).map(str::to_owned).collect()
 }
 
 impl Case {
@@ -137,6 +149,7 @@ impl Inquiry {
                 Case {
                     owners,
                     revision,
+                    haunts: BTreeSet::new(),
                     opened: Instant::now(),
                     looked: None,
                     ready: true,
@@ -147,6 +160,7 @@ impl Inquiry {
             }
         };
         case.owners.insert(owner.into());
+        case.haunts = haunts(object);
         if std::mem::replace(&mut case.ready, ready) != ready {
             self.queue.add(place.clone());
         }
@@ -165,25 +179,26 @@ impl Inquiry {
         cases.retain(|place, case| {
             places.contains(&place) || !case.owners.remove(owner) || !case.owners.is_empty()
         });
-        self.lookouts
-            .lock()
-            .retain(|namespace, _| cases.keys().any(|place| place.key.namespace == *namespace));
+        self.lookouts.lock().retain(|namespace, _| {
+            cases
+                .iter()
+                .any(|(place, case)| place.key.namespace == *namespace || case.haunts.contains(namespace))
+        });
     }
 
     async fn look(&self, place: Place) -> Result<Option<Duration>> {
-        let Some((revision, due)) = self
+        let Some((revision, haunts, due)) = self
             .cases
             .lock()
             .get(&place)
-            .map(|it| (it.revision.clone(), it.looked.unwrap_or(it.opened) + PAUSE))
+            .map(|it| (it.revision.clone(), it.haunts.clone(), it.looked.unwrap_or(it.opened) + PAUSE))
         else {
             return Ok(None);
         };
         if let Some(wait) = due.checked_duration_since(Instant::now()) {
             return Ok(Some(wait));
         }
-        let namespace = &place.key.namespace;
-        if !namespace.is_empty() {
+        for namespace in haunts.iter().chain([&place.key.namespace]).filter(|it| !it.is_empty()) {
             self.lookouts
                 .lock()
                 .entry(namespace.clone())
@@ -206,11 +221,11 @@ impl Inquiry {
         let (client, cases, queue) = (self.client.clone(), self.cases.clone(), self.queue.clone());
         let notice = move |event: Event| {
             let (Event::Listed(seen) | Event::Changed(seen) | Event::Deleted(seen)) = event else { return };
-            for (place, case) in
-                cases.lock().iter().filter(|(place, _)| place.key.namespace == seen.key.namespace)
-            {
+            for (place, case) in cases.lock().iter() {
                 let chain = case.finding.iter().flat_map(|finding| &finding.chain).map(|step| &step.name);
-                if chain.chain([&place.key.name]).any(|name| seen.key.name.contains(name.as_str())) {
+                let is_own = place.key.namespace == seen.key.namespace
+                    && chain.chain([&place.key.name]).any(|name| seen.key.name.contains(name.as_str()));
+                if is_own || case.haunts.contains(&seen.key.namespace) {
                     queue.add(place.clone());
                 }
             }
@@ -239,6 +254,7 @@ mod tests {
         let mut case = Case {
             owners: BTreeSet::new(),
             revision: Default::default(),
+            haunts: BTreeSet::new(),
             opened: start,
             looked: None,
             ready: false,

@@ -17,10 +17,17 @@ pub fn process_of(cluster: &str) -> String {
 /// Sets it up, starts it under its own account, and waits until it is ready.
 pub async fn start(lab: &Lab, cluster: &str, client: &Client, endpoint: &Endpoint) -> Result<(), Problem> {
     install(client).await?;
-    let (process, (kubeconfig, _)) =
-        (process_of(cluster), role_kubeconfig(client, endpoint, &installer_account()).await?);
-    let account = format!("{process}.kubeconfig");
-    lab.write_private(&account, kubeconfig.as_bytes())?;
+    let (kubeconfig, _) = role_kubeconfig(client, endpoint, &installer_account()).await?;
+    lab.write_private(&account_file(cluster), kubeconfig.as_bytes())?;
+    launch(lab, cluster).await
+}
+
+fn account_file(cluster: &str) -> String {
+    format!("{}.kubeconfig", process_of(cluster))
+}
+
+pub async fn launch(lab: &Lab, cluster: &str) -> Result<(), Problem> {
+    let (process, account) = (process_of(cluster), account_file(cluster));
     let mut command = Command::new(std::env::current_exe().map_err(Problem::failed)?);
     command.arg("installer").arg("--kubeconfig").arg(lab.private_dir().join(account));
     command.arg("--cache-dir").arg(lab.private_dir().join("installers"));

@@ -53,7 +53,7 @@ enum Action {
         /// `hub`, or a cluster
         name: String,
     },
-    /// Start the hub's process or a cluster's agent again
+    /// Start the hub's process or a cluster's agent again, and its installer if that has ended
     Start {
         /// `hub`, or a cluster
         name: String,
@@ -112,8 +112,13 @@ async fn restart(lab: Lab, name: String, dir_flag: &str) -> Result<(), Problem> 
         return Err(Problem::failed(format!("the API server of {name} is not running"))
             .next(format!("Run `muster dev down{dir_flag}` and then `muster dev up{dir_flag}`.")));
     }
+    if name != HUB && lab.snapshot().process(&installer::process_of(&name)).is_none() {
+        installer::launch(&lab, &name).await?;
+        progress(format_args!("The installer of {name} is running again"));
+    }
     if lab.snapshot().process(&process_of(&name)).is_some() {
         progress(format_args!("{} is already running", title(&name)));
+        lab.release();
         return Ok(());
     }
     launch(&lab, &name)?;

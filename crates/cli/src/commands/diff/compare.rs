@@ -58,15 +58,7 @@ pub fn objects(held: &Value, manifests: &[Value], blind: bool) -> Vec<Changed> {
     for manifest in manifests {
         let object = scopes.identify(manifest);
         let old = before.get(&object).copied();
-        let old_values: BTreeMap<_, _> =
-            old.into_iter().flat_map(secrets::values).map(|(k, v)| (k.as_str(), v)).collect();
-        let new = secrets::masked(manifest, |name, value| match old_values.get(name) {
-            Some(old) if *old != value && blind => "(hidden, may have changed)",
-            Some(old) if *old != value => "(hidden, changed)",
-            _ => "(hidden)",
-        });
-        let shown = old.map(|old| secrets::masked(old, |_, _| "(hidden)"));
-        if let Some(diff) = unified(shown.as_ref(), &new) {
+        if let Some(diff) = between(old, manifest, blind) {
             found.push(Changed {
                 object,
                 change: if old.is_some() { "changed" } else { "added" },
@@ -80,6 +72,18 @@ pub fn objects(held: &Value, manifests: &[Value], blind: bool) -> Vec<Changed> {
         diff: None,
     }));
     found
+}
+
+/// Of two manifests, without the values of a Secret.
+pub fn between(old: Option<&Value>, manifest: &Value, blind: bool) -> Option<String> {
+    let old_values: BTreeMap<_, _> =
+        old.into_iter().flat_map(secrets::values).map(|(k, v)| (k.as_str(), v)).collect();
+    let new = secrets::masked(manifest, |name, value| match old_values.get(name) {
+        Some(old) if *old != value && blind => "(hidden, may have changed)",
+        Some(old) if *old != value => "(hidden, changed)",
+        _ => "(hidden)",
+    });
+    unified(old.map(|old| secrets::masked(old, |_, _| "(hidden)")).as_ref(), &new)
 }
 
 /// `None` if the two are the same.

@@ -1,6 +1,6 @@
 //! `muster diff`: what `muster apply` would change, judged from what the hub holds. It writes nothing.
 
-mod compare;
+pub mod compare;
 
 use std::fmt::Write;
 

@@ -8,7 +8,7 @@ use muster_api::lease::LeaseSpec;
 use serde::Serialize;
 
 use crate::view::Trouble;
-use crate::view::cluster::Cluster;
+use crate::view::cluster::{Cluster, Release};
 use crate::view::words::count;
 use crate::view::work::{State, Work};
 
@@ -43,6 +43,8 @@ pub struct Row {
     /// `None` while its agent is not heard from.
     pub available: Option<bool>,
     pub version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub release: Option<Release>,
     pub works: Option<Tally>,
     pub created_at: Option<Timestamp>,
 }
@@ -100,6 +102,12 @@ impl Overview {
             problems.extend(cluster.trouble().map(|trouble| Finding::new(Some(name), None, trouble)));
             // Works that wait for an absent agent are the cluster's problem, not one each.
             let attended = cluster.accepted() && cluster.away().is_none();
+            // A work that delivered the release says the same.
+            let is_told = |it: &Trouble| {
+                own.iter().filter_map(|work| work.trouble(now)).any(|said| said.summary.contains(&it.summary))
+            };
+            let failing = cluster.failing_release().filter(|it| attended && !is_told(it));
+            problems.extend(failing.map(|trouble| Finding::new(Some(name), None, trouble)));
             for work in own.iter().filter(|work| attended || work.is_broken()) {
                 let found = |trouble| Finding::new(Some(name), Some(&work.metadata.name), trouble);
                 problems.extend(work.trouble(now).map(found));
@@ -119,6 +127,7 @@ impl Overview {
                     .filter(|t| *t != Truth::Unknown)
                     .map(|t| t == Truth::True),
                 version: cluster.version().map(Into::into),
+                release: cluster.release(),
                 works: works.is_some().then_some(tally),
                 created_at: cluster.metadata.creation_timestamp,
             });

@@ -48,7 +48,10 @@ fn clusters(overview: &Overview, now: Timestamp) -> Vec<String> {
     let mut parts = Vec::new();
     if !shown.is_empty() {
         let header = ["CLUSTER", "ACCEPTED", "JOINED", "AVAILABLE", "VERSION", "WORKS", "HEALTHY", "AGE"];
-        parts.push(table(&header, shown.iter().map(|row| cells(row, now))));
+        let extra = if all.iter().any(|row| row.release.is_some()) { 2 } else { 0 };
+        let header = [&header[..], &["RELEASE", "UNHEALTHY OPERATORS"][..extra]].concat();
+        let cells = |row: &&Row| cells(row, now).into_iter().chain(release(row).into_iter().take(extra));
+        parts.push(table(&header, shown.iter().map(cells)));
     }
     if shown.len() < all.len() {
         let fine = all.iter().filter(|row| !troubled.contains(&row.name)).count();
@@ -72,6 +75,13 @@ fn cells(row: &Row, now: Timestamp) -> [String; 8] {
         row.works.map_or("-".into(), |tally| tally.healthy.to_string()),
         age(row.created_at, now),
     ]
+}
+
+fn release(row: &Row) -> [String; 2] {
+    let Some(release) = &row.release else { return ["-".into(), "-".into()] };
+    let target = release.target.as_ref().map(|target| format!(" -> {target}")).unwrap_or_default();
+    let unhealthy = Some(some_of(&release.unhealthy_operators)).filter(|names| !names.is_empty());
+    [format!("{}{target}", release.version.as_deref().unwrap_or("none")), unhealthy.unwrap_or("-".into())]
 }
 
 /// Says each thing once, however many clusters show it, with the remedy for the first of them.

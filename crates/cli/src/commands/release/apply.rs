@@ -1,0 +1,335 @@
+//! `muster release apply`: checks a release, asks the installer for it, and follows it level by level.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use muster_api::builtin::{SECRET, SERVICE_ACCOUNT};
+use muster_api::names::annotation::CHECK;
+use muster_api::names::label::MANAGED_BY;
+use muster_api::operator::names::NAMESPACE;
+use muster_api::operator::names::annotation::CHECK_IMAGES;
+use muster_api::release::names::condition::{ACCEPTED, HEALTHY, PROGRESSING, RUN_LEVEL};
+use muster_api::release::names::{ACCOUNT, SINGLETON};
+use muster_api::release::version::{ClusterVersion, Update};
+use muster_api::work::AppliedManifestWork;
+use muster_api::{Key, Kind, Object, Resource};
+use muster_catalog::release::Payload;
+use muster_catalog::{Version, items, text};
+use muster_diagnose::{Cause, Finding};
+use muster_installer::releases::upload::{self, Upload};
+use muster_installer::releases::{is_openshift, vet};
+use muster_preflight::Check;
+use muster_runtime::{Cache, Client, Request, Scope};
+use serde_json::{Value, json};
+use tokio::time::{Instant, timeout_at};
+
+use super::{cluster_version, fleet, known_edges, status};
+use crate::delivery::destination::Destination;
+use crate::delivery::pace::Pace;
+use crate::delivery::parcel::MANAGER;
+use crate::delivery::wait::{Patience, duration};
+use crate::global::Global;
+use crate::output::{one_line, progress};
+use crate::problem::Problem;
+use crate::source::{Source, is_image};
+use crate::view::findings;
+
+const RESOURCE: &Resource = ClusterVersion::RESOURCE;
+/// A failure that lasts this long is final.
+const SETTLING: Duration = Duration::from_secs(3);
+const FORCE: &str =
+    "Correct that. --no-check skips the check of its objects, and --force overrules every objection.";
+
+/// Move a cluster, or a fleet one cluster at a time, to a release
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder, an image, or a version from the cluster's update graph
+    source: String,
+    /// Cluster names with commas in between, a label selector, or placement/[NAMESPACE/]NAME; repeats
+    #[arg(long, value_name = "WHERE")]
+    to: Vec<String>,
+    /// Go ahead despite a missing signature, a downgrade, a missing edge or a finding; the history records it
+    #[arg(long)]
+    force: bool,
+    /// Do not run `muster check` on its objects
+    #[arg(long)]
+    no_check: bool,
+    /// Do not ask registries whether its images exist
+    #[arg(long)]
+    no_image_check: bool,
+    /// How long to wait; for clusters that are named or selected, for each
+    #[arg(long, value_name = "TIME", default_value = "30m", value_parser = duration)]
+    timeout: Duration,
+    /// Return once it has been asked for
+    #[arg(long)]
+    no_wait: bool,
+    #[command(flatten)]
+    pace: Pace,
+}
+
+/// What is to be asked of an installer.
+pub struct Wish {
+    pub update: Update,
+    /// `None` if only the installer can read it.
+    pub payload: Option<Payload>,
+    pub upload: Option<Upload>,
+    check: bool,
+    check_images: bool,
+}
+
+impl Wish {
+    async fn of(args: &Args) -> Result<Self, Problem> {
+        let (given, check, check_images) = (&args.source, !args.no_check, !args.no_image_check);
+        let update = Update { force: args.force, ..Update::default() };
+        let mut wish = Self { update, payload: None, upload: None, check, check_images };
+        let is_local = Path::new(given).exists();
+        if !is_local && given.parse::<Version>().is_ok() {
+            wish.update.version.clone_from(given);
+            return Ok(wish);
+        }
+        let source = match is_local || !is_image(given) {
+            true => Source::open(given).await?,
+            false => match Source::pull(given).await {
+                Err(error) if error.failure().is_none() || error.is_definite() => {
+                    return Err(Problem::usage(error));
+                }
+                // The cluster may have credentials and mirrors that this machine lacks.
+                Err(error) => {
+                    progress(format_args!("note: only the installer will check it, as from here: {error}"));
+                    wish.update.image.clone_from(given);
+                    return Ok(wish);
+                }
+                Ok(source) => source,
+            },
+        };
+        let payload = source.release()?;
+        wish.upload = source.pinned().is_none().then(|| Upload::of(&payload)).transpose()?;
+        wish.update.image =
+            source.pinned().or(wish.upload.as_ref().map(|it| it.image.clone())).unwrap_or_default();
+        wish.update.version.clone_from(&payload.version);
+        Ok(Self { payload: Some(payload), ..wish })
+    }
+
+    pub fn check_size(&self, limit: usize) -> Result<(), Problem> {
+        let Some(Upload { bytes, .. }) = self.upload.as_ref().filter(|it| it.bytes > limit) else {
+            return Ok(());
+        };
+        Err(Problem::usage(format!(
+            "the release packs to {} KiB, and a folder may take {}",
+            bytes >> 10,
+            limit >> 10
+        ))
+        .next("Make it an image, with `muster release build --push`."))
+    }
+
+    /// Every field is given, so that nothing of an earlier wish stays, least of all its force.
+    pub fn manifest(&self) -> Value {
+        let Update { version, image, force, .. } = &self.update;
+        let mut annotations = json!({CHECK: self.check.to_string()});
+        // Otherwise the installer's own setting counts.
+        if !self.check_images {
+            annotations[CHECK_IMAGES] = "false".into();
+        }
+        json!({"apiVersion": RESOURCE.api_version(), "kind": RESOURCE.kind,
+               "metadata": {"name": SINGLETON, "labels": {MANAGED_BY: MANAGER}, "annotations": annotations},
+               "spec": {"clusterID": "", "desiredUpdate": {"version": version, "image": image, "force": force}}})
+    }
+
+    /// Refuses at once what the installer would refuse. That asks the registries and the update graph too.
+    pub async fn check(
+        &self,
+        mut version: ClusterVersion,
+        cluster: Option<&Client>,
+        global: &Global,
+    ) -> Result<(), Problem> {
+        let Some(payload) =
+            self.payload.as_ref().filter(|_| version.status.desired.image != self.update.image)
+        else {
+            return Ok(());
+        };
+        version.metadata.annotations.insert(CHECK.into(), self.check.to_string());
+        let mut report =
+            vet(payload, &version, known_edges(&version), Check { cluster, ..Check::default() }).await?;
+        // It is not applied with these credentials.
+        report.findings.retain(|it| it.cause != Cause::RbacForbidden);
+        for finding in report.findings.extract_if(.., |it| self.update.force || !Finding::is_firm(it)) {
+            progress(format_args!("warning: {}", one_line(&finding.summary)));
+        }
+        if report.findings.is_empty() {
+            return Ok(());
+        }
+        report.not_seen.clear();
+        global.print(&report, || findings::text(&report))?;
+        Err(Problem::failed(format!("release {} is refused, and nothing was changed", payload.version))
+            .next(FORCE))
+    }
+}
+
+pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
+    let to = (!args.to.is_empty()).then(|| Destination::parse(&args.to)).transpose()?;
+    let pace = args.pace.clone().for_release(matches!(to, Some(Destination::Placement(_))))?;
+    let (wish, patience) =
+        (Wish::of(&args).await?, Patience { timeout: args.timeout, no_wait: args.no_wait });
+    if let Some(to) = to {
+        return fleet::apply(&wish, to, pace, &patience, global).await;
+    }
+    wish.check_size(upload::LARGEST)?;
+    let client = global.client().await?;
+    let before = cluster_version(&client).await?;
+    check_ground(&client).await?;
+    wish.check(before.clone().unwrap_or_default(), Some(&client), global).await?;
+
+    let asked = ask(&client, &wish, before.as_ref()).await?;
+    if patience.no_wait {
+        let result = json!({"version": wish.update.version, "image": wish.update.image});
+        return global.print(&result, || "It is asked for; `muster release status` follows it.".into());
+    }
+    let version = follow(&client, &asked, patience.timeout).await?;
+    let is_current = version.status.observed_generation >= asked.metadata.generation;
+    if let Some(no) = version.status.condition(ACCEPTED).filter(|it| is_current && it.is(false)) {
+        withdraw(&client, &wish, &version, before.as_ref()).await?;
+        return Err(global.refuse(&no.message).next(FORCE));
+    }
+    let health = version.status.condition(HEALTHY).filter(|_| is_current);
+    let shown = status::show(&client, global).await;
+    let why = match health {
+        Some(health) if health.is(true) => return Ok(()),
+        Some(health) if health.is(false) => return shown.and(Err(Problem::failed(&health.message))),
+        Some(health) => health.message.as_str(),
+        None => "no installer has taken it up; check that `muster installer` is running",
+    };
+    Err(Problem::failed(format!("it is not done after {:?}: {why}", patience.timeout))
+        .next("It goes on; `muster release status` follows it."))
+}
+
+async fn check_ground(client: &Client) -> Result<(), Problem> {
+    if is_openshift(client).await? {
+        return Err(Problem::failed("OpenShift manages this cluster's version, so muster only observes it")
+            .next("Update it with `oc adm upgrade`; `muster release status` says what holds that up."));
+    }
+    if matches!(client.get::<Object>(SERVICE_ACCOUNT, &Key::new(NAMESPACE, ACCOUNT)).await, Ok(None)) {
+        return Err(Problem::failed(format!("{} has no installer that takes releases", client.server()))
+            .next("Run `muster installer` there. If this is a hub, name its clusters with --to."));
+    }
+    // Only a managed cluster has these.
+    let records: Vec<Value> =
+        client.list(&Scope::all(AppliedManifestWork::RESOURCE)).await.unwrap_or_default();
+    let delivers = |record: &&Value| {
+        items(&record["status"]["appliedResources"]).iter().any(|it| it["resource"] == *RESOURCE.plural)
+    };
+    let Some(work) = records.iter().find(delivers).map(|it| text(&it["spec"]["manifestWorkName"])) else {
+        return Ok(());
+    };
+    Err(Problem::failed(format!(
+        "the ClusterVersion is delivered by the work {work}, which would put it back"
+    ))
+    .next(
+        "Run this against the hub, with --to. Or delete that work there, which leaves the release as it is.",
+    ))
+}
+
+/// Sets what a wish consists of to these values. Null takes one away.
+fn patch(annotation: impl Fn(&str) -> Value, update: Value) -> Value {
+    let annotations: Value = [CHECK, CHECK_IMAGES].into_iter().map(|key| (key, annotation(key))).collect();
+    json!({"metadata": {"annotations": annotations}, "spec": {"desiredUpdate": update}})
+}
+
+async fn ask(
+    client: &Client,
+    wish: &Wish,
+    before: Option<&ClusterVersion>,
+) -> Result<ClusterVersion, Problem> {
+    if let Some((upload, key)) = wish.upload.as_ref().zip(upload::place(&wish.update.image)) {
+        client.send(&Request::apply(SECRET, &key, &upload.secret, MANAGER, true)).await?;
+    }
+    let whole = wish.manifest();
+    let change =
+        patch(|key| whole["metadata"]["annotations"][key].clone(), whole["spec"]["desiredUpdate"].clone());
+    let request = match before {
+        Some(_) => Request::merge(RESOURCE, &Key::global(SINGLETON), &change),
+        None => Request::create(RESOURCE, "", &whole),
+    };
+    Ok(client.ask(&request).await?)
+}
+
+/// A refused wish that stayed would be granted some day, with nobody watching.
+async fn withdraw(
+    client: &Client,
+    wish: &Wish,
+    now: &ClusterVersion,
+    before: Option<&ClusterVersion>,
+) -> Result<(), Problem> {
+    let (key, earlier) = (Key::global(SINGLETON), before.and_then(|it| it.spec.desired_update.as_ref()));
+    if now
+        .spec
+        .desired_update
+        .as_ref()
+        .is_none_or(|it| (&it.version, &it.image) != (&wish.update.version, &wish.update.image))
+    {
+        return Ok(());
+    }
+    let update = earlier.map(|it| json!({"version": it.version, "image": it.image, "force": it.force}));
+    let request = match before {
+        Some(before) => Request::merge(
+            RESOURCE,
+            &key,
+            &patch(|key| json!(before.metadata.annotation(key)), json!(update)),
+        ),
+        None => Request::delete(RESOURCE, &key, &now.metadata.uid),
+    };
+    client.send(&request).await?;
+    if let Some(key) =
+        upload::place(&wish.update.image).filter(|_| earlier.is_none_or(|it| it.image != wish.update.image))
+        && let Some(secret) = client.get::<Object>(SECRET, &key).await?
+    {
+        client.send(&Request::delete(SECRET, &key, &secret.metadata.uid)).await?;
+    }
+    Ok(())
+}
+
+/// Returns the ClusterVersion once it is healthy or has been failing for a while, or when the time is up.
+async fn follow(
+    client: &Client,
+    asked: &ClusterVersion,
+    limit: Duration,
+) -> Result<Arc<ClusterVersion>, Problem> {
+    let (key, start) = (Key::global(SINGLETON), Instant::now());
+    let cache = Cache::<ClusterVersion>::new(client, Scope::one(RESOURCE, &key));
+    let current = || cache.get(&key)?.ok_or_else(|| Problem::failed("the ClusterVersion was deleted"));
+    let settle = async {
+        cache.first_answer().await?;
+        let (mut said, mut failing_since, mut end) =
+            (Vec::new(), None, start + limit.min(Duration::from_secs(1 << 28)));
+        let deadline = end;
+        loop {
+            let version = current()?;
+            if version.status.observed_generation >= asked.metadata.generation {
+                let (status, health) = (&version.status, version.status.condition(HEALTHY));
+                let refused = status.condition(ACCEPTED).is_some_and(|it| it.is(false));
+                let lines = if refused { Vec::new() } else { news(&version) };
+                lines.iter().filter(|line| !said.contains(*line)).for_each(progress);
+                if health.is_some_and(|it| it.is(true)) {
+                    return Ok(version);
+                }
+                failing_since =
+                    health.filter(|it| it.is(false)).map(|_| failing_since.unwrap_or_else(Instant::now));
+                (said, end) = (lines, failing_since.map_or(deadline, |since| deadline.min(since + SETTLING)));
+            }
+            let moved = |_: &_| current().map_or(true, |now| now.status != version.status).then_some(());
+            if timeout_at(end, cache.until(moved)).await.is_err() {
+                return current();
+            }
+        }
+    };
+    cache.during(settle).await
+}
+
+fn news(version: &ClusterVersion) -> Vec<String> {
+    let conditions = &version.status.conditions;
+    let done = conditions.iter().filter(|it| it.is(true));
+    let done =
+        done.filter_map(|it| Some(format!("level {}: {}", it.r#type.strip_prefix(RUN_LEVEL)?, it.message)));
+    let busy = conditions.iter().filter(|it| it.r#type == PROGRESSING && it.is(true));
+    done.chain(busy.map(|it| format!("{:.240}", one_line(&it.message)))).collect()
+}
