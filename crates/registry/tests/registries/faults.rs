@@ -1,5 +1,6 @@
 //! What a real registry cannot be made to do. A stand-in misbehaves, in front of a real one where it can.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
@@ -29,8 +30,8 @@ async fn stocked() -> (Rig, String) {
 async fn brief_trouble_is_retried_and_lasting_trouble_is_named_at_once() {
     let (rig, real) = stocked().await;
     let failing = async |script: &[(u16, &'static str)]| {
-        let (script, real) = (Arc::new(Mutex::new(script.to_vec().into_iter())), real.clone());
-        let answer = async move |uri: Uri| match script.lock().unwrap().next() {
+        let (script, real) = (Arc::new(Mutex::new(VecDeque::from(script.to_vec()))), real.clone());
+        let answer = async move |uri: Uri| match script.lock().unwrap().pop_front() {
             Some((status, wait)) => {
                 (StatusCode::from_u16(status).unwrap(), [("retry-after", wait)]).into_response()
             }
