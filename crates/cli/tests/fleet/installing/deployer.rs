@@ -73,6 +73,16 @@ pub async fn take_over(rig: &Rig) {
         );
     }
     assert_eq!(identity().await, before);
+
+    // `clusteradm get hub-info` looks each of these up in the status, and fails if one is not listed.
+    let related =
+        rig.hub.get(Side::Hub.resource(), "cluster-manager").await["status"]["relatedResources"].take();
+    for part in hub.into_iter().chain(["registration-webhook", "work-controller", "addon-manager-controller"])
+    {
+        let is_it =
+            |it: &Value| it["name"] == format!("cluster-manager-{part}") && it["namespace"] == HUB_NAMESPACE;
+        assert!(related.as_array().unwrap().iter().any(is_it), "{part}");
+    }
 }
 
 pub async fn requests(rig: &Rig) {
