@@ -2,8 +2,8 @@
 
 use std::path::Path;
 
-use muster_api::Key;
-use muster_api::builtin::OPENSHIFT_VERSION;
+use muster_api::release::version::ClusterVersion;
+use muster_api::{Key, Kind};
 use muster_audit::{Audit, Ending, OperandResult, Stage};
 use muster_runtime::{Client, Request};
 use serde_json::{Value, json};
@@ -18,8 +18,12 @@ const OPERANDS: &str = "operand_install_report.json";
 /// OpenShift's, or on another cluster that of Kubernetes.
 pub async fn os_version(client: &Client) -> Result<String, Problem> {
     let kubernetes: Value = client.ask(&Request::path("/version")).await?;
-    let openshift: Value =
-        client.get(OPENSHIFT_VERSION, &Key::global("version")).await.ok().flatten().unwrap_or_default();
+    let openshift: Value = client
+        .get(ClusterVersion::RESOURCE, &Key::global("version"))
+        .await
+        .ok()
+        .flatten()
+        .unwrap_or_default();
     let versions = [text(&openshift, "/status/desired/version"), text(&kubernetes, "/gitVersion")];
     Ok(versions.into_iter().find(|version| !version.is_empty()).unwrap_or("unknown").into())
 }
