@@ -152,11 +152,14 @@ impl Release {
         for (place, _) in
             old.iter().filter(|(place, _)| !has(&self.objects, place) && *place.resource != *CRD)
         {
-            if let Some(live) =
-                trial.engine.fetch(place).await?.filter(|it| it.meta().label(MARK) == Some(&trial.ground.id))
-            {
-                trial.run.client.send(&Request::delete(&place.resource, &place.key, &live.uid)).await?;
-            }
+            let prune = async || {
+                let found = trial.engine.fetch(place).await?;
+                if let Some(live) = found.filter(|it| it.meta().label(MARK) == Some(&trial.ground.id)) {
+                    trial.run.client.send(&Request::delete(&place.resource, &place.key, &live.uid)).await?;
+                }
+                Ok(())
+            };
+            trial.insist(prune).await?;
         }
         trial.until_ready(async || trial.unready(&awaited).await).await
     }

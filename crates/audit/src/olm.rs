@@ -15,7 +15,7 @@ use crate::ground::MARK;
 use crate::outcome::{Audit, Stop, subject};
 use crate::record::Name;
 use crate::trial::{Trial, in_the_way};
-use crate::vigil::{Awaited, DEPLOYMENT};
+use crate::vigil::{Awaited, DEPLOYMENT, Halt};
 
 pub const GROUP: &str = "operators.coreos.com";
 const SUBSCRIPTION: &Resource = &Resource::namespaced(GROUP, "v1alpha1", "Subscription", "subscriptions");
@@ -163,7 +163,7 @@ impl Subscriber {
     /// Approves the plan for the CSV that follows `from`, and returns that CSV's name once it is ready.
     async fn advance(&mut self, trial: &Trial<'_>, from: &str) -> Result<String, Stop> {
         let read = async |place: &Place| {
-            Ok::<_, Stop>(trial.engine.fetch(place).await?.map(|live| live.value()).unwrap_or_default())
+            Ok::<_, Halt>(trial.engine.fetch(place).await?.map(|live| live.value()).unwrap_or_default())
         };
         let (own, mut name, mut plan) = (place(SUBSCRIPTION, trial, OWN), String::new(), Value::Null);
         let planned = async || {
@@ -184,7 +184,8 @@ impl Subscriber {
             let [group, version, kind, name] =
                 ["group", "version", "kind", "name"].map(|field| text(&resource[field]));
             let found =
-                trial.engine.discovery.by_kind(group, version, kind).await?.filter(|it| !it.namespaced);
+                trial.insist(async || trial.engine.discovery.by_kind(group, version, kind).await).await?;
+            let found = found.filter(|it| !it.namespaced);
             places.extend(found.map(|resource| Place { resource, key: Key::global(name) }));
         }
         trial.claim(places.iter().map(Name::from).collect()).await;
@@ -195,11 +196,8 @@ impl Subscriber {
             ));
         }
         let approved = place(PLAN, trial, text(&plan["metadata"]["name"]));
-        trial
-            .run
-            .client
-            .send(&Request::merge(PLAN, &approved.key, &json!({"spec": {"approved": true}})))
-            .await?;
+        let approval = Request::merge(PLAN, &approved.key, &json!({"spec": {"approved": true}}));
+        trial.insist(async || trial.run.client.send(&approval).await).await?;
 
         let installed = place(CSV, trial, &name);
         let succeeded = async || {

@@ -13,7 +13,7 @@ use serde_json::Value;
 
 use crate::outcome::{Ending, Operand, OperandResult, Stop, subject, unapplied};
 use crate::trial::Trial;
-use crate::vigil::Awaited;
+use crate::vigil::{Awaited, Halt};
 
 /// How long an operand may be without a status, if its CRD does not say that it gets one.
 const SILENCE: Duration = Duration::from_secs(10);
@@ -173,14 +173,14 @@ impl Trial<'_> {
                 }
             }
             if !refused.is_empty() {
-                return Err(Stop { ending: Ending::Failed, findings: refused });
+                return Err(Halt::Stop(Stop { ending: Ending::Failed, findings: refused }));
             }
             Ok(awaited)
         };
         self.until_ready(create_and_look).await
     }
 
-    async fn create_operand(&self, ordinal: usize, desired: Desired) -> Result<Result<(), Failure>, Stop> {
+    async fn create_operand(&self, ordinal: usize, desired: Desired) -> Result<Result<(), Failure>, Halt> {
         let target = match self.engine.resolve(desired).await {
             Ok(target) => target,
             Err(failure) => return Ok(Err(failure)),

@@ -7,7 +7,7 @@ use muster_api::builtin::CRD;
 use muster_diagnose::{Cause, Finding, Subject};
 use muster_fleet::apply::{self, Desired, Known, Live, Memo, Policy};
 use muster_runtime::apply::{Engine, Failure, Place, Target};
-use muster_runtime::{Backoff, account};
+use muster_runtime::{Backoff, Error, account};
 use parking_lot::Mutex;
 
 use crate::candidate::{Candidate, Version};
@@ -22,6 +22,7 @@ use crate::{Installer, Modes, Run, cleanup, details};
 pub const MANAGER: &str = "muster-audit";
 /// For a kind that was only just defined, or a server that is busy.
 const APPLY_PATIENCE: Duration = Duration::from_secs(8);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(25), Duration::from_millis(500));
 
 pub async fn each_mode(run: &Run<'_>, claims: &Claims, candidate: Candidate) -> Vec<Audit> {
     let mut blank = Audit { package: candidate.package, channel: candidate.channel, ..Audit::default() };
@@ -250,23 +251,39 @@ impl Trial<'_> {
         }
     }
 
+    /// Repeats requests that may be repeated while the server is away, for as long as a step may take.
+    pub async fn insist<T>(&self, mut requests: impl AsyncFnMut() -> Result<T, Error>) -> Result<T, Error> {
+        let (started, mut backoff) = (Instant::now(), RETRY);
+        loop {
+            match requests().await {
+                Err(error) if self.is_brief_outage(&error, started) => backoff.wait().await,
+                answer => return answer,
+            }
+        }
+    }
+
+    fn is_brief_outage(&self, error: &Error, since: Instant) -> bool {
+        let is_away = error.is_outage() && !error.is_denied() || matches!(error.code(), Some(502..=504));
+        is_away && since.elapsed() < self.run.options.timeout
+    }
+
     /// Records that these cluster-wide objects are about to be made, unless they are the audit's already.
     /// Returns those that are in the way.
     pub async fn vacant<'p>(
         &self,
         places: impl IntoIterator<Item = &'p Place>,
-    ) -> Result<Vec<(&'p Place, std::sync::Arc<Live>)>, Stop> {
+    ) -> Result<Vec<(&'p Place, std::sync::Arc<Live>)>, Error> {
         let (intents, mut absent, mut present) = (self.ledger.record().intents, Vec::new(), Vec::new());
         for place in places
             .into_iter()
             .filter(|place| !place.resource.namespaced && !intents.contains(&Name::from(*place)))
         {
-            match self.engine.fetch(place).await? {
+            match self.insist(async || self.engine.fetch(place).await).await? {
                 Some(live) => present.push((place, live)),
                 None => absent.push(Name::from(place)),
             }
         }
-        self.ledger.amend(|record| record.intents.extend(absent)).await?;
+        self.insist(async || self.ledger.amend(|record| record.intents.extend(absent.clone())).await).await?;
         Ok(present)
     }
 
@@ -291,8 +308,7 @@ impl Trial<'_> {
 
     /// Creates the object, or with `update` makes it this. Retries what a moment would cure.
     pub async fn put(&self, desired: Desired, update: bool) -> Result<Place, Stop> {
-        let (started, mut backoff) =
-            (Instant::now(), Backoff::new(Duration::from_millis(25), Duration::from_millis(500)));
+        let (started, mut backoff) = (Instant::now(), RETRY);
         let mut named = Subject::new(&desired.kind, "", &desired.key.name);
         loop {
             let attempt = async {
@@ -305,6 +321,7 @@ impl Trial<'_> {
                 Err(Failure::Passing(error)) if error.is_conflict() && !update => {
                     return Err(in_the_way([(named, None)]));
                 }
+                Err(Failure::Passing(error)) if self.is_brief_outage(&error, started) => backoff.wait().await,
                 Err(Failure::Passing(_) | Failure::Lacks { .. }) if started.elapsed() < APPLY_PATIENCE => {
                     backoff.wait().await
                 }

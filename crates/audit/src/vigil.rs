@@ -13,7 +13,7 @@ use muster_diagnose::{Cause, Finding, Focus, Subject};
 use muster_runtime::apply::Place;
 use muster_runtime::collect::Collector;
 use muster_runtime::watch::follow;
-use muster_runtime::{Result, Scope};
+use muster_runtime::{Error, Result, Scope};
 use serde_json::Value;
 use tokio::sync::Notify;
 
@@ -62,6 +62,26 @@ impl Awaited {
     }
 }
 
+/// Why a look did not say what is awaited.
+pub enum Halt {
+    Stop(Stop),
+    Unanswered(Error),
+}
+
+impl From<Error> for Halt {
+    fn from(error: Error) -> Self {
+        Self::Unanswered(error)
+    }
+}
+
+/// A server that is away for a while says nothing about the operator.
+fn unanswered(error: Error) -> Result<Awaited, Stop> {
+    match error.is_denied() {
+        true => Err(error.into()),
+        false => Ok(Awaited { what: format!("an answer: {error}"), ..Awaited::default() }),
+    }
+}
+
 #[derive(Default)]
 struct Sight {
     awaited: Vec<Awaited>,
@@ -72,7 +92,7 @@ struct Sight {
 
 impl Trial<'_> {
     /// Those of these that are not ready.
-    pub async fn unready(&self, places: &[Place]) -> Result<Vec<Awaited>, Stop> {
+    pub async fn unready(&self, places: &[Place]) -> Result<Vec<Awaited>, Halt> {
         let found = try_join_all(places.iter().map(|place| self.engine.fetch(place))).await?;
         let judge = |(place, live): (&Place, Option<std::sync::Arc<muster_fleet::apply::Live>>)| match live {
             Some(live) => Awaited::of(place, &live.value()),
@@ -84,7 +104,7 @@ impl Trial<'_> {
     /// Until `own` names nothing more, and the operands and all that runs in the namespaces have stayed ready.
     pub async fn until_ready(
         &self,
-        own: impl AsyncFnMut() -> Result<Vec<Awaited>, Stop>,
+        own: impl AsyncFnMut() -> Result<Vec<Awaited>, Halt>,
     ) -> Result<(), Stop> {
         self.until(true, own).await
     }
@@ -93,7 +113,7 @@ impl Trial<'_> {
     pub async fn until(
         &self,
         whole: bool,
-        mut own: impl AsyncFnMut() -> Result<Vec<Awaited>, Stop>,
+        mut own: impl AsyncFnMut() -> Result<Vec<Awaited>, Halt>,
     ) -> Result<(), Stop> {
         let (client, options, changed) = (self.run.client, self.run.options, Notify::new());
         let scopes: Vec<_> = self
@@ -109,7 +129,11 @@ impl Trial<'_> {
         let wait = async {
             let (mut told, mut findings) = (String::new(), Vec::new());
             loop {
-                let mut awaited = own().await?;
+                let mut awaited = match own().await {
+                    Ok(awaited) => awaited,
+                    Err(Halt::Stop(stop)) => return Err(stop),
+                    Err(Halt::Unanswered(error)) => vec![unanswered(error)?],
+                };
                 if awaited.is_empty() && !whole {
                     return Ok(());
                 }
@@ -140,11 +164,7 @@ impl Trial<'_> {
                             return Err(Stop { ending: Ending::Failed, findings });
                         }
                     }
-                    // A server that is away for a while says nothing about the operator.
-                    Err(error) if error.is_denied() => return Err(error.into()),
-                    Err(error) => {
-                        awaited.push(Awaited { what: format!("an answer: {error}"), ..Awaited::default() })
-                    }
+                    Err(error) => awaited.push(unanswered(error)?),
                 }
                 // What is ready when the time is up gets its chance to stay so.
                 if started.elapsed()

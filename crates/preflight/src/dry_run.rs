@@ -106,7 +106,7 @@ async fn other_versions(engine: &Engine, desired: &Desired) -> Vec<String> {
 }
 
 /// Controllers make the pods, so only this shows what admission would do to them.
-pub async fn pods(client: &Client, proposal: &Proposal) -> Result<BTreeMap<Subject, String>> {
+pub async fn pods(client: &Client, proposal: &Proposal) -> Result<BTreeMap<Subject, Result<(), String>>> {
     let try_one = async |(id, pod): (&Subject, Value)| match client
         .send(&Request::create(POD, &id.namespace, &pod).dry_run())
         .await
@@ -116,9 +116,10 @@ pub async fn pods(client: &Client, proposal: &Proposal) -> Result<BTreeMap<Subje
         Err(error)
             if !matches!(error.code(), Some(404)) && !error.to_string().contains("cannot be handled as") =>
         {
-            Ok(Some((id.clone(), error.to_string())))
+            Ok(Some((id.clone(), Err(error.to_string()))))
         }
-        _ => Ok(None),
+        Err(_) => Ok(None),
+        Ok(_) => Ok(Some((id.clone(), Ok(())))),
     };
     let tries: Vec<_> = proposal.sample_pods().map(try_one).collect();
     let answers: Vec<_> = stream::iter(tries).buffer_unordered(AT_ONCE).try_collect().await?;

@@ -1,6 +1,6 @@
 //! One look at the metadata of everything in a cluster.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use futures::{StreamExt, TryStreamExt, stream};
@@ -14,28 +14,75 @@ use muster_runtime::{Client, Error, Result, Scope};
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::olm;
 use crate::record::Record;
 
 const AT_ONCE: usize = 12;
 /// Without these, finding nothing would not mean that nothing is left. Any other may be down for reasons of its own.
 const ESSENTIAL: [&str; 5] =
     ["", "apps", "apiextensions.k8s.io", "rbac.authorization.k8s.io", "admissionregistration.k8s.io"];
+pub const VOLUME: &Resource = &Resource::cluster_scoped("", "v1", "PersistentVolume", "persistentvolumes");
 
 #[derive(Clone, Debug)]
 pub struct Thing {
     pub place: Place,
     pub meta: Meta,
-    /// Its field managers, the earliest first.
+    /// Its field managers, by their last writes. So the first need not be its creator.
     pub writers: Vec<String>,
-    /// The rest is read only of new objects that can point into a namespace from outside.
+    /// Those that wrote through a subresource, such as its status, and so did not create it.
+    pub reporters: Vec<String>,
+    /// The rest is read only of volumes, and of new objects that can point into a namespace from outside.
     pub body: Value,
 }
 
 #[derive(Default)]
 pub struct Census {
     pub things: Vec<Thing>,
-    /// The groups and resources that could not be listed.
-    pub gaps: BTreeSet<String>,
+    pub gaps: BTreeSet<Gap>,
+}
+
+/// What could not be read.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Gap {
+    pub group: String,
+    /// `None` stands for the whole group.
+    pub plural: Option<String>,
+}
+
+impl Gap {
+    fn of(resource: &Resource) -> Self {
+        Self { group: resource.group.to_string(), plural: Some(resource.plural.to_string()) }
+    }
+
+    /// Whether it hides the objects of the CRD with this name.
+    pub fn hides(&self, definition: &str) -> bool {
+        definition.split_once('.').is_some_and(|(plural, group)| self.has(group, plural))
+    }
+
+    fn has(&self, group: &str, plural: &str) -> bool {
+        (group == "*" || group == self.group)
+            && (plural == "*" || self.plural.as_ref().is_none_or(|own| own == plural))
+    }
+
+    pub fn stores_nothing(&self) -> bool {
+        self.group.ends_with("metrics.k8s.io")
+    }
+
+    /// Whether the audit, OLM or the operator can have put something there.
+    pub fn matters_to(&self, record: &Record) -> bool {
+        !self.stores_nothing()
+            && (ESSENTIAL.contains(&self.group.as_str())
+                || self.group == olm::GROUP
+                || record.intents.iter().any(|it| it.group == self.group || self.hides(&it.name))
+                || record.rights.iter().any(|[group, plural]| self.has(group, plural)))
+    }
+}
+
+impl std::fmt::Display for Gap {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let parts = self.plural.iter().chain([&self.group]).filter(|it| !it.is_empty());
+        f.write_str(&parts.map(String::as_str).collect::<Vec<_>>().join("."))
+    }
 }
 
 #[derive(Deserialize)]
@@ -56,6 +103,7 @@ struct Metadata {
 #[serde(default)]
 struct Writer {
     manager: String,
+    subresource: String,
     time: Option<Timestamp>,
 }
 
@@ -81,11 +129,15 @@ impl Thing {
             (meta.annotations, meta.labels) = Default::default();
         }
         managed_fields.sort_by_key(|writer| writer.time);
-        let writers = managed_fields.into_iter().map(|writer| writer.manager).collect();
+        let [writers, reporters] = [true, false].map(|whole| {
+            let these = managed_fields.iter().filter(|it| it.subresource.is_empty() == whole);
+            these.map(|it| it.manager.clone()).collect()
+        });
         Self {
             place: Place { resource: resource.clone(), key: meta.key() },
             meta,
             writers,
+            reporters,
             body: Value::Null,
         }
     }
@@ -109,14 +161,14 @@ pub async fn take(client: &Client, record: &Record) -> Result<Census> {
                 .collect())),
             Err(error) if error.is_not_found() => Ok(Ok(Vec::new())),
             Err(error) if ESSENTIAL.contains(&&*resource.group) && error.code() != Some(403) => Err(error),
-            Err(_) => Ok::<_, Error>(Err(resource.to_string())),
+            Err(_) => Ok::<_, Error>(Err(Gap::of(&resource))),
         }
     };
     // Events go with their namespace, or expire.
     let lists =
         stream::iter(resources.into_iter().filter(|it| it.kind != "Event")).map(list).buffered(AT_ONCE);
-    let (mut census, mut seen) =
-        (Census { gaps: down.into_iter().collect(), ..Census::default() }, BTreeSet::new());
+    let gaps = down.into_iter().map(|group| Gap { group, plural: None }).collect();
+    let (mut census, mut seen) = (Census { gaps, ..Census::default() }, BTreeSet::new());
     for listed in lists.try_collect::<Vec<_>>().await? {
         match listed {
             // OpenShift serves namespaces and roles a second time, under other names.
@@ -131,20 +183,28 @@ pub async fn take(client: &Client, record: &Record) -> Result<Census> {
         thing.created() >= record.since
             && !thing.meta.namespace.starts_with(&record.namespace)
             && (!namespaced || thing.is_binding())
-            && !["CustomResourceDefinition", "Namespace", "Node"].contains(&&**kind)
+            && !["CustomResourceDefinition", "Namespace", "Node", "PersistentVolume"].contains(&&**kind)
     };
     let read = async |thing: &mut Thing| {
-        thing.body = match client.get(&thing.place.resource, &thing.place.key).await {
+        match client.get(&thing.place.resource, &thing.place.key).await {
+            Ok(found) => thing.body = found.unwrap_or_default(),
             Err(error) if error.is_outage() => return Err(error),
-            other => other.ok().flatten().unwrap_or_default(),
-        };
-        Ok(())
+            Err(_) => return Ok(Some(Gap::of(&thing.place.resource))),
+        }
+        Ok(None)
     };
-    stream::iter(census.things.iter_mut().filter(points))
-        .map(read)
-        .buffer_unordered(AT_ONCE)
-        .try_collect::<()>()
-        .await?;
+    let reads = stream::iter(census.things.iter_mut().filter(points)).map(read).buffer_unordered(AT_ONCE);
+    let unread: Vec<_> = reads.try_collect().await?;
+    census.gaps.extend(unread.into_iter().flatten());
+    // A claim may bind a volume of any age.
+    if census.things.iter().any(|it| *it.place.resource == *VOLUME) {
+        let volumes: Vec<Value> = client.list(&Scope::all(VOLUME)).await?;
+        let mut volumes: HashMap<_, _> =
+            volumes.into_iter().map(|it| (text(&it["metadata"]["uid"]).to_owned(), it)).collect();
+        for thing in census.things.iter_mut().filter(|it| *it.place.resource == *VOLUME) {
+            thing.body = volumes.remove(&thing.meta.uid).unwrap_or_default();
+        }
+    }
     Ok(census)
 }
 
@@ -177,4 +237,27 @@ pub async fn rights(client: &Client, record: &Record, things: &[Thing]) -> Resul
         }
     }
     Ok(rights)
+}
+
+#[test]
+fn what_could_not_be_read_hides_its_crds_and_matters_if_the_audit_can_have_written_there() {
+    let definition = crate::record::Name { name: "carts.a.b".into(), ..Default::default() };
+    let record = |right: [&str; 2]| Record {
+        intents: [definition.clone()].into(),
+        rights: [right.map(String::from)].into(),
+        ..Record::default()
+    };
+    for (group, plural, right, hides, matters) in [
+        ("a.b", None, ["", ""], true, true),
+        ("a.b", Some("carts"), ["", ""], true, true),
+        ("a.b", Some("tills"), ["", ""], false, false),
+        ("b", None, ["c.d", "*"], false, false),
+        ("c.d", None, ["c.d", "things"], false, true),
+        ("c.d", Some("things"), ["*", "*"], false, true),
+        ("", Some("secrets"), ["c.d", "*"], false, true),
+        ("custom.metrics.k8s.io", None, ["*", "*"], false, false),
+    ] {
+        let gap = Gap { group: group.into(), plural: plural.map(Into::into) };
+        assert_eq!((gap.hides("carts.a.b"), gap.matters_to(&record(right))), (hides, matters), "{gap}");
+    }
 }

@@ -9,12 +9,13 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use futures::future::join_all;
+use muster_api::builtin::CRD;
 use muster_catalog::listed;
 use muster_diagnose::{Cause, Finding};
 use muster_runtime::{Backoff, Client, Result};
 use serde::Serialize;
 
-use self::census::Thing;
+use self::census::{Gap, Thing};
 use self::remove::Remover;
 use self::trace::{Traced, trace};
 use crate::CleanupTimes;
@@ -25,9 +26,15 @@ use crate::record::{HEARTBEAT, Ledger, Stored};
 pub struct Cleaned {
     pub left: Vec<Leftover>,
     pub notes: Vec<String>,
+    /// Where something of the audit's may be, and the last census could not look.
+    unseen: Vec<Gap>,
 }
 
 impl Cleaned {
+    fn is_verified(&self) -> bool {
+        self.unseen.is_empty() && self.finding().is_none()
+    }
+
     pub fn finding(&self) -> Option<Finding> {
         let certain: Vec<_> = self.left.iter().filter(|it| it.certain).collect();
         let summary = format!(
@@ -44,7 +51,17 @@ fn leftover(thing: &Thing, why: impl Into<String>, certain: bool) -> Leftover {
     Leftover { kind, namespace: key.namespace, name: key.name, why: why.into(), certain }
 }
 
-/// The record goes last, and stays if anything else does.
+fn lent(volume: &Thing) -> Leftover {
+    let policy = volume.body["metadata"]["annotations"][remove::POLICY].as_str();
+    let why = format!(
+        "it is not the audit's, but a claim of the audit's bound it, and the operator may have written to it. \
+         To offer it again, remove its spec.claimRef{}",
+        policy.map(|it| format!(", and then set its reclaim policy back to {it}")).unwrap_or_default()
+    );
+    leftover(volume, why, false)
+}
+
+/// The record goes last, and stays if anything else does or may.
 pub async fn clean(client: &Client, ledger: &Ledger, times: CleanupTimes) -> Cleaned {
     let deadline = Instant::now() + times.timeout;
     let remover = Remover {
@@ -65,16 +82,20 @@ pub async fn clean(client: &Client, ledger: &Ledger, times: CleanupTimes) -> Cle
         }
         backoff.wait().await;
     };
-    if ending.is_ok() && cleaned.finding().is_none() {
+    if ending.is_ok() && cleaned.is_verified() {
         ending = ledger.close().await;
     }
-    if ending.is_err() || cleaned.finding().is_some() {
+    if ending.is_err() || !cleaned.is_verified() {
         // If this fails too, the record is taken over once its heartbeat has stopped.
         let _ = ledger.give_up().await;
-        let why = ending.map_or_else(
-            |error| format!("the audit's record; the cleanup was cut short: {error}"),
-            |()| "the audit's record".into(),
-        );
+        let why = match ending {
+            Err(error) => format!("the audit's record; the cleanup was cut short: {error}"),
+            Ok(()) if cleaned.unseen.is_empty() => "the audit's record".into(),
+            Ok(()) => format!(
+                "the audit's record; more may be left in {}, which cannot be read",
+                listed(&cleaned.unseen)
+            ),
+        };
         let key = ledger.key().clone();
         cleaned.left.push(Leftover {
             kind: "ConfigMap".into(),
@@ -103,7 +124,8 @@ async fn round(
     let record = ledger.record();
     let others = Stored::all(client).await?.into_iter().filter_map(|it| it.record.ok());
     let others: Vec<_> = others.filter(|it| it.id != record.id).map(|it| it.namespace).collect();
-    let Traced { own, following, kept, suspects, adopted } = trace(&record, &others, &census.things);
+    let Traced { own, following, kept, suspects, adopted, borrowed } =
+        trace(&record, &others, &census.things);
 
     let held = |thing: &&Thing| {
         let why = match remover.refusals.lock().get(&thing.meta.uid) {
@@ -114,6 +136,11 @@ async fn round(
             None if thing.is("", "Namespace") => {
                 format!("it is still terminating; `muster why namespace/{}` says why", thing.meta.name)
             }
+            None if thing.is(&CRD.group, &CRD.kind)
+                && census.gaps.iter().any(|it| it.hides(&thing.meta.name)) =>
+            {
+                "its objects cannot be listed, and may not all be the audit's".into()
+            }
             None => "it had not gone in time".into(),
         };
         leftover(thing, why, true)
@@ -122,12 +149,14 @@ async fn round(
     cleaned.left = (own.iter().chain(&following).map(held))
         .chain(kept.iter().map(|(thing, why)| leftover(thing, why, true)))
         .chain(suspects.iter().map(|thing| leftover(thing, doubt, false)))
+        .chain(borrowed.iter().copied().map(lent))
         .collect();
     cleaned.notes = Vec::from_iter(
         (!census.gaps.is_empty()).then(|| format!("The cleanup could not look at {}.", listed(&census.gaps))),
     );
+    cleaned.unseen = census.gaps.iter().filter(|gap| gap.matters_to(&record)).cloned().collect();
     if last || own.is_empty() && following.is_empty() {
-        return Ok(true);
+        return Ok(cleaned.unseen.is_empty());
     }
 
     // What is in a namespace of the audit's is found again by that.
@@ -135,6 +164,9 @@ async fn round(
     ledger.amend(|record| record.traced.extend(outside.map(|it| it.meta.uid.clone()))).await?;
     for thing in adopted {
         remover.disown(thing, &own).await?;
+    }
+    for volume in borrowed {
+        remover.spare(volume).await?;
     }
     let is_operand = |thing: &Thing| {
         let definition = thing.place.resource.to_string();
@@ -160,11 +192,11 @@ async fn round(
 /// so if no other is down, a namespace that has stayed though it is empty can be let go.
 fn only_namespaces<'t>(
     own: &'t [&'t Thing],
-    gaps: &BTreeSet<String>,
+    gaps: &BTreeSet<Gap>,
     waited: Duration,
 ) -> Option<&'t [&'t Thing]> {
     let stays = |thing: &&Thing| thing.is("", "Namespace") && thing.meta.is_deleting();
-    let harmless = !gaps.is_empty() && gaps.iter().all(|group| group.ends_with("metrics.k8s.io"));
+    let harmless = !gaps.is_empty() && gaps.iter().all(Gap::stores_nothing);
     (harmless && own.iter().all(stays) && waited > remove::PIECE).then_some(own)
 }
 
@@ -194,7 +226,7 @@ pub async fn recover(client: &Client, times: CleanupTimes) -> Result<Vec<Recover
 async fn recover_one(client: &Client, stored: &Stored, times: CleanupTimes) -> Result<Recovery> {
     let (package, namespace) =
         stored.record.as_ref().map(|it| (it.package.clone(), it.namespace.clone())).unwrap_or_default();
-    let recovery = |result, Cleaned { left, notes }| Recovery {
+    let recovery = |result, Cleaned { left, notes, .. }| Recovery {
         record: stored.meta.key().to_string(),
         package,
         namespace,
@@ -223,4 +255,10 @@ async fn recover_one(client: &Client, stored: &Stored, times: CleanupTimes) -> R
     };
     let cleaned = ledger.during(clean(client, &ledger, times)).await;
     Ok(recovery(if cleaned.finding().is_none() { "cleaned" } else { "incomplete" }, cleaned))
+}
+
+#[test]
+fn a_census_with_a_gap_verifies_nothing() {
+    let unseen = vec![Gap { group: "a.b".into(), plural: None }];
+    assert!(Cleaned::default().is_verified() && !Cleaned { unseen, ..Cleaned::default() }.is_verified());
 }

@@ -11,13 +11,15 @@ use muster_runtime::{Backoff, Client, Request, Result, Scope};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-use super::census::Thing;
+use super::census::{Gap, Thing, VOLUME};
 use crate::{CleanupTimes, olm};
 
 /// These pods hold nothing that is worth a slow exit.
 const POD_GRACE_SECONDS: u32 = 2;
 /// A wait for Kubernetes itself is cut into pieces of this length, with a fresh look between them.
 pub const PIECE: Duration = Duration::from_secs(15);
+/// On a volume that was spared, the reclaim policy that it had.
+pub const POLICY: &str = "muster.dev/reclaim-policy";
 
 pub struct Remover<'a> {
     pub client: &'a Client,
@@ -61,7 +63,7 @@ impl Remover<'_> {
         &self,
         own: &[&Thing],
         is_operand: impl Fn(&Thing) -> bool,
-        unseen: &BTreeSet<String>,
+        unseen: &BTreeSet<Gap>,
     ) -> Result<()> {
         let mut rest = own.to_vec();
         let mut take = |test: &dyn Fn(&Thing) -> bool| rest.extract_if(.., |it| test(it)).collect::<Vec<_>>();
@@ -82,7 +84,7 @@ impl Remover<'_> {
         for definition in &definitions {
             self.stop_converting(definition).await?;
         }
-        definitions.retain(|it| !unseen.contains(&it.meta.name));
+        definitions.retain(|it| !unseen.iter().any(|gap| gap.hides(&it.meta.name)));
         self.delete(&running).await?;
         // While it runs, the operator could make anew what is deleted next.
         let pods: Vec<_> = running.iter().copied().filter(|it| it.is("", "Pod")).collect();
@@ -204,7 +206,18 @@ impl Remover<'_> {
         Ok(())
     }
 
-    /// Takes an audit's objects out of the owners of one that was there before.
+    /// Keeps someone else's volume from being deleted or wiped along with the audit's claim.
+    pub async fn spare(&self, volume: &Thing) -> Result<()> {
+        let policy = &volume.body["spec"]["persistentVolumeReclaimPolicy"];
+        if policy != "Retain" {
+            let patch = json!({"metadata": {"uid": volume.meta.uid, "annotations": {POLICY: policy}},
+                               "spec": {"persistentVolumeReclaimPolicy": "Retain"}});
+            self.client.send(&Request::merge(VOLUME, &volume.place.key, &patch)).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes an audit's objects out of the owners of one that is not its own.
     pub async fn disown(&self, thing: &Thing, own: &[&Thing]) -> Result<()> {
         let owners =
             thing.meta.owner_references.iter().filter(|owner| own.iter().all(|it| it.meta.uid != owner.uid));

@@ -11,10 +11,13 @@ use super::census::Thing;
 use crate::ground::MARK;
 use crate::record::{self, Name, Record};
 
-/// The starts of field managers' names that are Kubernetes', OLM's or muster's.
-const SYSTEM: [&str; 6] = ["kube-", "kubelet", "muster", "olm", "catalog", "openshift-"];
+/// The starts of field managers' names that are Kubernetes', which adds to anyone's objects.
+const PLATFORM: [&str; 4] = ["kube-", "kubelet", "openshift-", "clusterrole-aggregation-controller"];
+/// Of those that are OLM's or muster's.
+const INSTALLERS: [&str; 3] = ["muster", "olm", "catalog"];
 /// And of those that anyone may be behind.
 const TOOLS: [&str; 6] = ["kubectl", "oc", "helm", "curl", "Go-http-client", "unknown"];
+const PROVISIONED: &str = "pv.kubernetes.io/provisioned-by";
 
 #[derive(Debug, Default)]
 pub struct Traced<'a> {
@@ -26,8 +29,10 @@ pub struct Traced<'a> {
     pub kept: Vec<(&'a Thing, String)>,
     /// The operator may have made these, and so may someone else.
     pub suspects: Vec<&'a Thing>,
-    /// Older objects that the operator has made its own, which the garbage collector would take.
+    /// Others' objects that the operator has made its own, which the garbage collector would take.
     pub adopted: Vec<&'a Thing>,
+    /// Volumes that were not made for the audit, and that its claims have bound.
+    pub borrowed: Vec<&'a Thing>,
 }
 
 struct Tracer<'a> {
@@ -46,7 +51,8 @@ struct Tracer<'a> {
 
 pub fn trace<'a>(record: &'a Record, others: &'a [String], things: &'a [Thing]) -> Traced<'a> {
     let writers = |among: &dyn Fn(&Thing) -> bool| {
-        things.iter().filter(|it| among(it)).flat_map(|it| &it.writers).map(String::as_str).collect()
+        let these = things.iter().filter(|it| among(it));
+        these.flat_map(|it| it.writers.iter().chain(&it.reporters)).map(String::as_str).collect()
     };
     let writers = [
         writers(&|it| it.meta.namespace.starts_with(&record.namespace)),
@@ -81,14 +87,22 @@ pub fn trace<'a>(record: &'a Record, others: &'a [String], things: &'a [Thing]) 
     }
     for thing in rest {
         let is_new = thing.created() > record.since;
-        if is_new && is_served_by_kubernetes(thing) && tracer.is_pointed_at_by(thing) {
+        let has_owner = thing.meta.owner_references.iter().any(|it| tracer.uids.contains(it.uid.as_str()));
+        let claim = text(&thing.body["spec"]["claimRef"]["namespace"]);
+        let is_bound = claim.starts_with(&record.namespace) || tracer.namespaces.contains(claim);
+        let is_static = !thing.meta.annotations.contains_key(PROVISIONED);
+        if thing.is("", "PersistentVolume") && is_bound && (!is_new || is_static) {
+            traced.borrowed.push(thing);
+        } else if is_new && is_served_by_kubernetes(thing) && (is_bound || tracer.is_pointed_at_by(thing)) {
             let retained = thing.body["spec"]["persistentVolumeReclaimPolicy"] == "Retain";
             if retained { traced.suspects.push(thing) } else { traced.following.push(thing) }
-        } else if is_new && tracer.may_own(thing) {
-            traced.suspects.push(thing);
-        } else if !is_new
-            && thing.meta.owner_references.iter().any(|it| tracer.uids.contains(it.uid.as_str()))
+        } else if is_new
+            && (tracer.may_own(thing)
+                || is_shared(thing) && (has_owner || mentions(thing, &record.namespace)))
         {
+            traced.suspects.push(thing);
+        }
+        if has_owner && (!is_new || is_shared(thing)) {
             traced.adopted.push(thing);
         }
     }
@@ -97,6 +111,19 @@ pub fn trace<'a>(record: &'a Record, others: &'a [String], things: &'a [Thing]) 
 
 fn is_served_by_kubernetes(thing: &Thing) -> bool {
     thing.is("", "PersistentVolume") || thing.is("networking.k8s.io", "IPAddress")
+}
+
+fn is_among(starts: &[&str], writer: &str) -> bool {
+    starts.iter().any(|start| writer.starts_with(start))
+}
+
+/// Whether either of two programs may have created it, and the other only have added to it.
+fn is_shared(thing: &Thing) -> bool {
+    let mut writers = thing.writers.iter().filter(|it| !is_among(&PLATFORM, it));
+    thing.writers.first().is_some_and(|first| {
+        !is_among(&PLATFORM, first)
+            && writers.any(|it| it != first && !(is_among(&INSTALLERS, it) && is_among(&INSTALLERS, first)))
+    })
 }
 
 fn mentions(thing: &Thing, namespace: &str) -> bool {
@@ -150,18 +177,20 @@ impl<'a> Tracer<'a> {
         if thing.created() <= record.since || made {
             return made && thing.created() >= record.since;
         }
+        // The operator can add a label or an owner to anyone's object, but not change its name.
+        if is_shared(thing) && !is_served_by_kubernetes(thing) {
+            return meta.name.contains(&record.namespace) || self.is_pointed_at_by(thing);
+        }
         if !meta.owner_references.is_empty() {
             return meta.owner_references.iter().all(|it| self.uids.contains(it.uid.as_str()));
         }
         if is_served_by_kubernetes(thing) {
             // One that the operator made by hand has nothing behind it that a provisioner would release.
-            return !meta.annotations.contains_key("pv.kubernetes.io/provisioned-by")
-                && self.has_made(thing, false);
+            return !meta.annotations.contains_key(PROVISIONED) && self.has_made(thing, false);
         }
         let of_its_kind = self.kinds.contains(thing.place.resource.to_string().as_str());
         mentions(thing, &record.namespace)
             || self.is_pointed_at_by(thing)
-            || of_its_kind && in_time && !thing.place.resource.namespaced
             || thing.is(&CLUSTER_ROLE.group, &CLUSTER_ROLE.kind)
                 && self.roles.contains(meta.name.as_str())
                 && self.may_own(thing)
@@ -185,18 +214,19 @@ impl<'a> Tracer<'a> {
         let author = thing.writers.first().map_or("unknown", String::as_str);
         (thing.meta.owner_references.is_empty()
             && self.record.rights.iter().any(allows)
-            && !SYSTEM.iter().any(|it| author.starts_with(it)))
+            && !is_among(&PLATFORM, author)
+            && !is_among(&INSTALLERS, author))
         .then(|| (author, self.writers.each_ref().map(|writers| writers.contains(author))))
     }
 
-    /// The operator had the right, and its author is a program that has worked only in this audit's
+    /// The operator had the right, and its one author is a program that has worked only in this audit's
     /// namespaces. Many operators are called `manager`, so for their own kinds a shared name will do.
     fn has_made(&self, thing: &Thing, of_its_kind: bool) -> bool {
         let is_tool = |author: &str| {
             TOOLS.iter().any(|tool| author == *tool || author.starts_with(&format!("{tool}-")))
         };
         self.author(thing).is_some_and(|(author, [here, elsewhere, before])| {
-            here && !is_tool(author) && (of_its_kind || !elsewhere && !before)
+            here && !is_shared(thing) && !is_tool(author) && (of_its_kind || !elsewhere && !before)
         })
     }
 
@@ -219,7 +249,7 @@ mod tests {
     const HOME: &str = "audit-shop-1a";
     const RBAC: &str = "rbac.authorization.k8s.io";
 
-    /// `what` is `plural.group Kind namespace/name`. The record is of second 100.
+    /// `what` is `plural.group Kind namespace/name`. The record is of second 100. Spaces part the writers.
     fn thing(what: &str, second: i64, writer: &str) -> Thing {
         let [resource, kind, key] = what.split(' ').collect::<Vec<_>>()[..] else { panic!("{what}") };
         let ((plural, group), (namespace, name)) =
@@ -238,7 +268,8 @@ mod tests {
         Thing {
             place: Place { resource: resource.into(), key: meta.key() },
             meta,
-            writers: vec![writer.into()],
+            writers: writer.split_whitespace().map(Into::into).collect(),
+            reporters: Vec::new(),
             body: Value::Null,
         }
     }
@@ -296,25 +327,29 @@ mod tests {
             ..Record::default()
         };
         let others = ["audit-cart-2b".to_owned()];
-        let Traced { own, following, kept, suspects, adopted } = trace(&record, &others, &things);
+        let Traced { own, following, kept, suspects, adopted, borrowed } = trace(&record, &others, &things);
         let has = |list: &[&Thing]| list.iter().any(|it| std::ptr::eq(*it, things.last().unwrap()));
         let fates = [
             ("own", has(&own)),
             ("follows", has(&following)),
-            ("suspect", has(&suspects)),
+            ("borrowed", has(&borrowed)),
             ("adopted", has(&adopted)),
             ("keeps its CRD", !kept.is_empty()),
+            ("suspect", has(&suspects)),
         ];
         fates.into_iter().find(|(_, holds)| *holds).map_or("left alone", |(fate, _)| fate)
     }
 
     #[test]
     fn only_what_is_new_and_can_be_traced_is_deleted() {
-        let volume = |policy: &str| {
+        let volume = |policy: &str, second, provisioned: bool| {
             let body =
                 json!({"spec": {"claimRef": {"namespace": HOME}, "persistentVolumeReclaimPolicy": policy}});
-            Thing { body, ..thing("persistentvolumes. PersistentVolume /v", 105, "csi") }
+            let mut volume = Thing { body, ..thing("persistentvolumes. PersistentVolume /v", second, "csi") };
+            volume.meta.annotations.extend(provisioned.then(|| (PROVISIONED.into(), "csi".into())));
+            volume
         };
+        let reported = Thing { reporters: vec!["shop".into()], ..thing("carts.a.b Cart /c", 105, "") };
         let made = labelled(thing("namespaces. Namespace /made", 105, "x"), "for", HOME);
         for (case, (more, expected)) in [
             (vec![role("planned", 100, "catalog")], "own"),
@@ -342,8 +377,20 @@ mod tests {
             (vec![made, thing("secrets. Secret made/s", 106, "x")], "own"),
             (vec![thing("carts.a.b Cart prod/c", 105, "manager")], "own"),
             (vec![thing("carts.a.b Cart prod/c", 105, "kube-x")], "keeps its CRD"),
-            (vec![volume("Delete")], "follows"),
-            (vec![volume("Retain")], "suspect"),
+            (vec![role("r", 105, "shop terraform")], "suspect"),
+            (vec![role("r", 105, "shop muster-agent")], "suspect"),
+            (vec![role("r", 105, "shop clusterrole-aggregation-controller")], "own"),
+            (vec![labelled(role("r", 105, "terraform shop"), "for", HOME)], "suspect"),
+            (vec![labelled(role("r", 105, "catalog olm"), "for", HOME)], "own"),
+            (vec![owned(role("r", 105, "terraform shop"), &["/carts.a.b"])], "adopted"),
+            (vec![thing("carts.a.b Cart prod/c", 105, "manager kubectl-create")], "keeps its CRD"),
+            (vec![thing("carts.a.b Cart /c", 105, "kubectl-create")], "keeps its CRD"),
+            (vec![reported], "keeps its CRD"),
+            (vec![thing("carts.a.b Cart /c", 105, "shop")], "own"),
+            (vec![volume("Delete", 105, true)], "follows"),
+            (vec![volume("Retain", 105, true)], "suspect"),
+            (vec![volume("Delete", 105, false)], "borrowed"),
+            (vec![volume("Delete", 5, true)], "borrowed"),
             (vec![labelled(thing("nodes. Node /n", 105, "shop"), "for", HOME)], "left alone"),
         ]
         .into_iter()

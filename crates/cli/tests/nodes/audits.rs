@@ -2,20 +2,24 @@
 
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
-use muster_api::builtin::{CLUSTER_ROLE, CRD, NAMESPACE};
+use muster_api::Resource;
+use muster_api::builtin::{CLUSTER_ROLE, CRD, NAMESPACE, POD};
 use muster_lab::node::REGISTRY;
 use muster_runtime::Scope;
 use muster_runtime::collect::Collector;
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufReadExt, BufReader};
+use tokio::net::{TcpListener, TcpStream};
 
 use crate::fleet::*;
 use crate::operators::tls_image;
 use crate::shop::{self, Bundle};
 use crate::support::*;
 
+const VOLUME: &Resource = &Resource::cluster_scoped("", "v1", "PersistentVolume", "persistentvolumes");
 const IDLE: &str = "sleep 1000";
 /// Makes things that no manifest names, and calls its Cart ready. It never takes its finalizer off.
 const OPERATOR: &str = r#"busybox --install -s /bin; cd /var/run/secrets/kubernetes.io/serviceaccount
@@ -159,6 +163,16 @@ fn write(path: &Path, text: &str) {
     std::fs::write(path, text).unwrap();
 }
 
+/// Passes connections on to the server, and drops them all when it is dropped itself.
+async fn relay(listener: &TcpListener, server: &str) {
+    let mut connections = tokio::task::JoinSet::new();
+    loop {
+        let (mut near, _) = listener.accept().await.unwrap();
+        let mut far = TcpStream::connect(server).await.unwrap();
+        connections.spawn(async move { tokio::io::copy_bidirectional(&mut near, &mut far).await });
+    }
+}
+
 #[tokio::test]
 async fn a_missing_claim_is_named_a_sound_operator_passes_and_neither_leaves_a_trace() {
     let scene = Scene::new("trial").await;
@@ -181,6 +195,15 @@ async fn a_missing_claim_is_named_a_sound_operator_passes_and_neither_leaves_a_t
         &bench.dir.path().join("extra/trial-sound/settings.yaml"),
         &config_map("other/settings", json!({})).to_string(),
     );
+    let (size, modes) = (json!({"storage": "1Mi"}), ["ReadWriteOnce"]);
+    let volume = json!({"capacity": size, "accessModes": modes, "storageClassName": "lent", "persistentVolumeReclaimPolicy": "Delete",
+                        "csi": {"driver": "none.example.com", "volumeHandle": "lent"}});
+    let claim = json!({"resources": {"requests": size}, "accessModes": modes, "storageClassName": "lent"});
+    let [volume, claim] = [("PersistentVolume", volume), ("PersistentVolumeClaim", claim)].map(
+        |(kind, spec)| json!({"apiVersion": "v1", "kind": kind, "metadata": {"name": "lent"}, "spec": spec}),
+    );
+    bench.scene.cluster.apply(&volume).await;
+    write(&bench.dir.path().join("extra/trial-sound/claim.yaml"), &claim.to_string());
 
     let flags = "--upgrade --extra-cr-directory extra --detailed-reports --junit junit.xml --html page.html";
     let outcome = bench.audit(flags).await.says(1, &["meta-backup", "no licence", "which was taken off"]);
@@ -190,11 +213,17 @@ async fn a_missing_claim_is_named_a_sound_operator_passes_and_neither_leaves_a_t
         "trial-sound MultiNamespace passed",
     ];
     assert_eq!(results(&outcome), expected, "{outcome:#?}");
-    assert_eq!(bench.traces("trial-").await, [""; 0]);
+    assert_eq!(bench.traces("trial-").await, ["PersistentVolume lent"]);
+    assert_eq!(
+        bench.scene.cluster.get(VOLUME, "lent").await["spec"]["persistentVolumeReclaimPolicy"],
+        "Retain"
+    );
+    bench.scene.cluster.delete(VOLUME, "lent").await;
     let sound = &outcome.json()["audits"][2];
+    assert!(sound["leftBehind"].to_string().contains("reclaim policy back to Delete"), "{sound}");
     assert_eq!(
         sound["operands"].as_array().unwrap().iter().map(|it| text(&it["result"])).collect::<Vec<_>>(),
-        ["ready"; 2]
+        ["ready"; 3]
     );
     assert!(sound["steps"][2]["details"]["logs"].to_string().contains("trial-sound 1.1.0 starts"), "{sound}");
 
@@ -293,11 +322,30 @@ async fn what_is_not_the_audits_stays_through_a_refusal_a_timeout_and_an_interru
         "beside-unsafe OwnNamespace failed crd-upgrade-unsafe",
     ];
     assert_eq!(results(&others), expected, "{others:#?}");
+    // The server is away for a second of the wait, which must not end it.
+    let (listener, url) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), cluster.client.server());
+    let server = url.trim_start_matches("https://").trim_end_matches('/');
+    let direct = std::fs::read_to_string(&cluster.kubeconfig).unwrap();
+    assert!(direct.contains(server), "{server}");
+    write(
+        &bench.dir.path().join("relayed"),
+        &direct.replace(server, &listener.local_addr().unwrap().to_string()),
+    );
+    let outage = async {
+        let begun = eventually("the audit's pod", async || {
+            cluster.list(Scope::all(POD).labelled("app=beside-silent")).await.pop().ok_or("none")
+        });
+        tokio::select! { () = relay(&listener, server) => {}, _ = begun => {} }
+        let refuse = async { while listener.accept().await.is_ok() {} };
+        let _ = tokio::time::timeout(Duration::from_secs(1), refuse).await;
+        relay(&listener, server).await;
+    };
+    let late = tokio::select! {
+        late = bench.audit("beside-silent --timeout 4s --kubeconfig relayed") => late,
+        () = outage => unreachable!(),
+    };
     // Whether it is the pod or the operand that is late depends on the machine.
-    let late = bench
-        .audit("beside-silent --timeout 3s")
-        .await
-        .says(1, &["still waiting: ", " audit-beside-silent-"]);
+    let late = late.says(1, &["still waiting: ", " audit-beside-silent-"]);
     assert_eq!(results(&late), ["beside-silent OwnNamespace failed wait-timed-out"]);
 
     let after = (

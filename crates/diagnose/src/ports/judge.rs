@@ -66,7 +66,9 @@ impl<'a> Judge<'a> {
                 );
                 let verdict =
                     Verdict::new(PortInUse, what, format!("Move one of them to {}.", self.suggest(port)));
-                forecast.warn(&tenant.id, cite(cite(verdict, tenant, rival), tenant, port).likely());
+                let verdict = cite(cite(verdict, tenant, rival), tenant, port).likely();
+                // An argument may only tell a sidecar where its neighbour listens.
+                forecast.warn(&tenant.id, verdict.when(rival.source != port.source, Verdict::possible));
             }
         }
         let spread = tenant.ports.iter().any(|port| port.source == Source::Declared);
@@ -99,6 +101,7 @@ impl<'a> Judge<'a> {
         let inevitable =
             tenant.is_everywhere() && other.is_everywhere() || !tenant.placed.is_disjoint(&other.placed);
         let crowded = inevitable || tenant.is_everywhere() || other.is_everywhere() || nodes.len() == 1;
+        let unrelated = nodes.is_empty() && !tenant.encloses(other) && !other.encloses(tenant);
         let place = if nodes.is_empty() {
             "any node that they share".into()
         } else {
@@ -122,7 +125,9 @@ impl<'a> Judge<'a> {
             let verdict = cite(cite(verdict, tenant, port), other, held);
             forecast.warn(
                 &tenant.id,
-                verdict.when(!inevitable, Verdict::likely).when(apart && !crowded, Verdict::possible),
+                verdict
+                    .when(!inevitable, Verdict::likely)
+                    .when(unrelated || apart && !crowded, Verdict::possible),
             );
         }
     }

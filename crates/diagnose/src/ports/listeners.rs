@@ -134,10 +134,13 @@ pub fn host_ports(spec: &Value) -> Vec<HostPort> {
     let on_host = spec["hostNetwork"] == true;
     let sidecars = spec.items("initContainers").iter().filter(|it| it["restartPolicy"] == "Always");
     let containers: Vec<_> = sidecars.chain(spec.items("containers")).collect();
-    let mut found = Vec::new();
+    let (mut found, mut bare) = (Vec::new(), Vec::new());
     for container in &containers {
         let mut own = declared(container, on_host);
-        for implied in if on_host { by_arguments(container) } else { Vec::new() } {
+        let implied = if on_host { by_arguments(container) } else { Vec::new() };
+        let is_bare = |held: &&HostPort| implied.iter().all(|it| it.port != held.port);
+        bare.extend(own.iter().filter(is_bare).cloned());
+        for implied in implied {
             let same = |held: &&mut HostPort| {
                 held.port == implied.port
                     && (held.source == Source::Declared || held.address == implied.address)
@@ -149,6 +152,15 @@ pub fn host_ports(spec: &Value) -> Vec<HostPort> {
             }
         }
         found.extend(own);
+    }
+    // A container may declare the port on which its sidecar listens, as CSI drivers do for their probes.
+    for declared in bare {
+        let is_listener = |it: &HostPort| it.source == Source::Argument && it.clashes(&declared);
+        if let Some(at) = found.iter().position(is_listener) {
+            let HostPort { address, container, .. } = found.remove(at);
+            found.retain(|it| *it != declared);
+            found.push(HostPort { address, container, ..declared });
+        }
     }
     // One container's probe may well ask another.
     for probed in containers.iter().filter(|_| on_host).flat_map(|container| by_probes(container)) {

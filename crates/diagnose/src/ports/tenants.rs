@@ -116,6 +116,15 @@ impl<'a> Tenant<'a> {
         }
     }
 
+    /// Whether, going by selectors alone, it may use every node that the other may.
+    pub fn encloses(&self, other: &Self) -> bool {
+        let (wide, narrow) = (alternatives(self.object.pod_spec()), alternatives(other.object.pod_spec()));
+        let follows = |wide: &[Test], narrow: &[Test]| {
+            wide.iter().all(|test| is_usual(test) || narrow.iter().any(|given| implies(given, test)))
+        };
+        self.reach.is_none() && narrow.iter().all(|narrow| wide.iter().any(|wide| follows(wide, narrow)))
+    }
+
     /// What a registry might know it by.
     pub fn names(&self) -> String {
         let images = self.object.containers().map(|it| {
@@ -141,6 +150,21 @@ fn alternatives<'a>(spec: &'a Value) -> Vec<Vec<Test<'a>>> {
     match fit::required_terms(spec) {
         [] => vec![equal],
         terms => terms.iter().map(term).collect(),
+    }
+}
+
+fn is_usual((key, operator, values): &Test) -> bool {
+    key.ends_with("kubernetes.io/os") && *operator == "In" && values.contains(&"linux")
+}
+
+/// Whether a node that passes the first passes the second. A role's value says nothing.
+fn implies(given: &Test, wanted: &Test) -> bool {
+    let role = |key: &str| key.strip_prefix(ROLE).map(|role| role.replace("master", "control-plane"));
+    match (given.1, wanted.1) {
+        ("In" | "Exists", "In" | "Exists") if role(given.0).is_some() => role(given.0) == role(wanted.0),
+        ("In", "Exists") => given.0 == wanted.0,
+        ("In", "In") => given.0 == wanted.0 && given.2.iter().all(|value| wanted.2.contains(value)),
+        _ => given == wanted,
     }
 }
 

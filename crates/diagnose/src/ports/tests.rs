@@ -1,6 +1,7 @@
 use serde_json::{Value, json};
 
 use super::*;
+use crate::Confidence::{Certain, Likely, Possible};
 use crate::preflight::tests::{deployment, node};
 
 const REGISTRY: &str = "Ports 7000-7099 are available.\r\n### TCP\r\n| Port | Process | Owning Team |\r\n|---|:--|---|\r\n\
@@ -48,6 +49,46 @@ fn two_clash_if_they_can_share_a_node_and_an_address() {
             [on_host("a", &format!("--listen={first}"), a), on_host("b", &format!("--listen={second}"), b)];
         let findings = look(&[&pair[..], &nodes].concat(), None).report.findings;
         assert_eq!(findings.len(), usize::from(clashes), "{pair:?}");
+    }
+}
+
+#[test]
+fn without_nodes_a_clash_is_firm_only_if_the_selectors_say_that_they_meet() {
+    let (master, control) = ("node-role.kubernetes.io/master", "node-role.kubernetes.io/control-plane");
+    for (kind, a, b, expected) in [
+        ("DaemonSet", json!({}), json!({"gpu": "yes"}), Certain),
+        ("DaemonSet", json!({"kubernetes.io/os": "linux"}), json!({"gpu": "yes"}), Certain),
+        ("DaemonSet", json!({"gpu": "yes", "zone": "a"}), json!({"gpu": "yes"}), Certain),
+        ("DaemonSet", json!({master: ""}), json!({control: "true"}), Certain),
+        ("DaemonSet", json!({"disk": "ssd"}), json!({"gpu": "yes"}), Possible),
+        ("Deployment", json!({}), json!({"gpu": "yes"}), Likely),
+        ("Deployment", json!({"disk": "ssd"}), json!({"gpu": "yes"}), Possible),
+    ] {
+        let pair = [("a", a), ("b", b)].map(|(name, selector)| {
+            let mut workload = on_host(name, "--listen=:80", json!({"nodeSelector": selector}));
+            workload["kind"] = kind.into();
+            workload
+        });
+        assert_eq!(look(&pair, None).report.findings[0].confidence, expected, "{pair:?}");
+    }
+}
+
+#[test]
+fn a_port_that_one_container_declares_and_its_sidecar_names_is_one_listener() {
+    let (ports, args) = (json!([{"containerPort": 9808}]), json!(["--health-port=9808"]));
+    for (mut driver, mut sidecar, listeners, expected) in [
+        (json!({"ports": ports}), json!({"args": args}), 1, None),
+        (json!({"args": args}), json!({"ports": ports}), 1, None),
+        (json!({"ports": ports, "args": args}), json!({"args": args}), 2, Some(Possible)),
+        (json!({"args": args}), json!({"args": args}), 2, Some(Likely)),
+        (json!({"ports": ports}), json!({"ports": ports}), 2, Some(Likely)),
+    ] {
+        let mut workload = on_host("csi", "", json!({}));
+        (driver["name"], sidecar["name"]) = ("driver".into(), "sidecar".into());
+        workload["spec"]["template"]["spec"]["containers"] = json!([driver, sidecar]);
+        let Survey { ports, report, .. } = look(std::slice::from_ref(&workload), None);
+        let found = (ports.len(), report.findings.first().map(|it| it.confidence));
+        assert_eq!(found, (listeners, expected), "{workload}");
     }
 }
 

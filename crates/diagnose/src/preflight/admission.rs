@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::{MANIFEST, Outlook, apis};
+use super::{DryRun, MANIFEST, Outlook, apis};
 use crate::Cause::*;
 use crate::clue::Scene;
 use crate::graph::{Lookup, selects};
@@ -47,7 +47,7 @@ pub(super) fn check(outlook: &mut Outlook) {
 
 /// The server judged a stand-in, in the namespace as it is now, so only some of its refusals hold for the real pods.
 fn by_server(outlook: &mut Outlook, workload: &Object) -> Option<Verdict> {
-    let message = outlook.answers.pods.get(&workload.id)?;
+    let message = outlook.answers.pods.get(&workload.id)?.as_ref().err()?;
     let verdict = apis::refusal(outlook, message);
     let relabelled = outlook
         .proposal
@@ -81,6 +81,14 @@ fn pod_security(outlook: &Outlook, workload: &Object, namespace: &Object) -> Opt
     let checks = some_of(breaches(workload, level), 8);
     let verdict =
         denied(&Scene { graph: &outlook.graph, object: Some(workload), container: "" }, level, &checks);
+    // An exemption or a mutating webhook let it in. An exemption may be the user's, and not the controller's.
+    let admitted = match workload.is("Pod") {
+        true => outlook.answers.objects.get(&workload.id) == Some(&DryRun::Accepted),
+        false => outlook.answers.pods.get(&workload.id) == Some(&Ok(())),
+    };
+    let overruled = admitted && live.is_some_and(|it| it.label(ENFORCE) == level);
+    let verdict =
+        verdict.when(overruled, |it| it.possible().because("a dry run", "the server admits such a pod"));
     (!checks.is_empty())
         .then(|| verdict.because(&namespace.id, format!("{ENFORCE}: {level}")).because(MANIFEST, checks))
 }

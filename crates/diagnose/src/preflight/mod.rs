@@ -35,8 +35,8 @@ use crate::{Report, Snapshot, Subject, Want};
 pub struct Answers {
     /// The server's answer to a dry run of each object.
     pub objects: BTreeMap<Subject, DryRun>,
-    /// By workload, the server's reason for refusing its [sample pod](Proposal::sample_pods).
-    pub pods: BTreeMap<Subject, String>,
+    /// By workload, whether the server admits its [sample pod](Proposal::sample_pods), or why not.
+    pub pods: BTreeMap<Subject, Result<(), String>>,
     pub images: BTreeMap<String, ImageAnswer>,
     /// The N of the cluster's Kubernetes 1.N, for objects that had no dry run. Unknown means a current one.
     pub minor_version: Option<u32>,

@@ -146,6 +146,26 @@ fn without_a_cluster_only_the_input_is_at_fault() {
 }
 
 #[test]
+fn pod_security_is_no_firm_finding_against_the_servers_own_word() {
+    let namespace = |level: &str| {
+        let labels = json!({"pod-security.kubernetes.io/enforce": level});
+        object("v1 Namespace", "shop", json!({"metadata": {"labels": labels}}))
+    };
+    for (live, admitted, firm) in
+        [("baseline", false, true), ("baseline", true, false), ("privileged", true, true)]
+    {
+        let (mut proposal, mut snapshot, mut answers) =
+            (Proposal::new("shop"), Snapshot::default(), Answers::default());
+        proposal.add("file", namespace("baseline"));
+        proposal.add("file", with_pod(json!({"hostPID": true})));
+        snapshot.add(namespace(live), &"".into());
+        answers.pods.extend(admitted.then(|| (Subject::new("Deployment", "shop", "api"), Ok(()))));
+        let findings = predict(&proposal, &snapshot, &answers).report.findings;
+        assert_eq!(Vec::from_iter(findings.iter().map(|it| it.is_firm())), [firm], "{live} {admitted}");
+    }
+}
+
+#[test]
 fn references_are_met_by_the_input_or_the_cluster() {
     let volume = |volume: Value| with_pod(json!({"volumes": [volume]}));
     let claimed = || volume(json!({"persistentVolumeClaim": {"claimName": "data"}}));
