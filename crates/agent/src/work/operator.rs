@@ -42,19 +42,16 @@ pub fn release_health(resource: &Resource, object: &Value) -> Option<Health> {
     if version.is_foreign() || version.spec.desired_update.is_none() {
         return None;
     }
-    Some(
-        match status.condition(HEALTHY).filter(|_| status.observed_generation == version.metadata.generation)
-        {
-            None => Health::Settling(
-                "The release has not been taken up; check that an installer runs on the cluster".into(),
-            ),
-            Some(health) if health.is(true) => Health::Ready,
-            Some(health) if health.is(false) => {
-                let cause =
-                    muster_diagnose::Cause::from_reason(&health.reason).map(muster_diagnose::Cause::reason);
-                Health::Failed(cause.unwrap_or("NotReady"), health.message.clone())
-            }
-            Some(health) => Health::Settling(health.message.clone()),
-        },
-    )
+    Some(match status.condition(HEALTHY).filter(|_| version.is_answered()) {
+        None => Health::Settling(
+            "The release has not been taken up; check that an installer runs on the cluster".into(),
+        ),
+        Some(health) if health.is(true) => Health::Ready,
+        Some(health) if health.is(false) => {
+            let cause =
+                muster_diagnose::Cause::from_reason(&health.reason).map(muster_diagnose::Cause::reason);
+            Health::Failed(cause.unwrap_or("NotReady"), health.message.clone())
+        }
+        Some(health) => Health::Settling(health.message.clone()),
+    })
 }

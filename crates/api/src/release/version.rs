@@ -3,10 +3,12 @@
 use jiff::Timestamp;
 use serde_json::json;
 
-use super::names::condition::HEALTHY;
+use super::names::condition::{ACCEPTED, HEALTHY};
 use super::{GROUP, StatusCondition, capability, find};
 use crate::model::model;
+use crate::names::annotation::CHECK;
 use crate::names::label::MANAGED_BY;
+use crate::operator::names::annotation::CHECK_IMAGES;
 use crate::schema::keyed;
 use crate::{Conditions, Kind, Object, Resource};
 
@@ -19,6 +21,8 @@ impl Kind for ClusterVersion {
 
 pub const PARTIAL: &str = "Partial";
 pub const COMPLETED: &str = "Completed";
+/// The reason of `ReleaseAccepted` when an objection or a finding refuses a release.
+pub const PRECONDITIONS: &str = "PreconditionChecks";
 
 model! {
     /// The release that is asked for.
@@ -194,6 +198,24 @@ impl ClusterVersion {
         self.metadata.label(MANAGED_BY) == Some("muster") || self.status.condition(HEALTHY).is_some()
     }
 
+    /// Whether the status answers what is asked now. Switching a check off does not move the generation, so a
+    /// refusal by a check that is off is the answer to an earlier request.
+    pub fn is_answered(&self) -> bool {
+        let (status, is_off) = (&self.status, |key| self.metadata.annotation(key) == Some("false"));
+        let checked = status.condition(ACCEPTED).is_some_and(|it| it.is(false) && it.reason == PRECONDITIONS);
+        let outdated = status.condition(HEALTHY).is_some_and(|health| match health.reason.as_str() {
+            "ReleaseRefused" => false,
+            "ImageNotFound" | "ImageWrongArchitecture" => is_off(CHECK) || is_off(CHECK_IMAGES),
+            _ => is_off(CHECK),
+        });
+        status.observed_generation >= self.metadata.generation && !(checked && outdated)
+    }
+
+    /// Why the release that is asked for is refused, if it is.
+    pub fn refusal(&self) -> Option<&StatusCondition> {
+        self.status.condition(ACCEPTED).filter(|it| it.is(false) && self.is_answered())
+    }
+
     /// Whether another operator has been at work on it.
     pub fn is_foreign(&self) -> bool {
         !self.status.history.is_empty() && self.status.condition(HEALTHY).is_none()
@@ -212,5 +234,25 @@ impl ClusterVersionStatus {
 
     pub fn under_way(&self) -> Option<&HistoryEntry> {
         self.history.first().filter(|entry| entry.state != COMPLETED)
+    }
+}
+
+#[test]
+fn a_refusal_by_a_check_that_is_now_off_answers_nothing() {
+    for (off, step, cause, answered) in [
+        ("other", PRECONDITIONS, "PortInUse", true),
+        (CHECK, PRECONDITIONS, "PortInUse", false),
+        (CHECK, PRECONDITIONS, "ReleaseRefused", true),
+        (CHECK, "RetrievePayload", "ImageNotFound", true),
+        (CHECK_IMAGES, PRECONDITIONS, "PortInUse", true),
+        (CHECK_IMAGES, PRECONDITIONS, "ImageNotFound", false),
+    ] {
+        let mut version = ClusterVersion::default();
+        version.metadata.annotations.insert(off.into(), "false".into());
+        version.status.conditions = vec![
+            StatusCondition::new(ACCEPTED, false, step, ""),
+            StatusCondition::new(HEALTHY, false, cause, ""),
+        ];
+        assert_eq!(version.refusal().is_some(), answered, "{off} {step} {cause}");
     }
 }

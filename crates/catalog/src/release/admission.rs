@@ -64,6 +64,10 @@ pub fn objections(
     }
     let Some(from) = status.completed().map(|it| &it.version) else { return Vec::new() };
     let mut found = Vec::new();
+    // Operators that report this version already would let every level start at once.
+    if status.desired.version == *to && status.version_hash != new.digest() {
+        found.push(format!("the cluster has a {to} with other manifests; give these a higher version"));
+    }
     let series = |version: &Version| (version.semver.major, version.semver.minor);
     if upgradeable.is(false) && from.parse::<Version>().is_ok_and(|from| series(&from) != series(&target)) {
         found.push(format!(

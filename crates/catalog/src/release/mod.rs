@@ -19,7 +19,8 @@ use muster_api::Resource;
 use muster_api::release::GROUP;
 use muster_api::release::names::annotation::{CAPABILITY, DELETE, KEEP_STATUS};
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 pub use self::read::{Damage, is_release};
 use crate::text;
@@ -81,6 +82,14 @@ fn position(file: &str) -> Option<(&str, &str)> {
 
 fn is_component(name: &str) -> bool {
     name.split('-').all(|word| !word.is_empty() && word.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+}
+
+impl Payload {
+    /// Of its manifests, wherever they came from.
+    pub fn digest(&self) -> String {
+        let digest = Sha256::digest(json!(self.manifests).to_string());
+        digest[..8].iter().map(|byte| format!("{byte:02x}")).collect()
+    }
 }
 
 impl Manifest {

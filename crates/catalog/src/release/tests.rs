@@ -158,6 +158,20 @@ fn what_speaks_against_an_update() {
     }
 }
 
+#[test]
+fn a_version_keeps_its_content_once_there_is_an_order_to_keep() {
+    let [first, second] =
+        ["a", "b"].map(|name| release("1.1.0", vec![manifest("a.yaml", "ConfigMap", name, json!({}))]));
+    for (state, new, refused) in
+        [("Completed", &first, false), ("Completed", &second, true), ("Partial", &second, false)]
+    {
+        let status = json!({"desired": {"version": "1.1.0"}, "versionHash": first.digest(),
+                            "history": [{"version": "1.1.0", "state": state}]});
+        let found = objections(new, "", &from_value(status).unwrap(), &Default::default(), Edges::OfRelease);
+        assert_eq!(found.concat().contains("other manifests"), refused, "{state}: {found:?}");
+    }
+}
+
 const WEB: &str = "apiVersion: apps/v1
 kind: Deployment
 metadata: {name: web, labels: {app: web, since: 0.0.1-snapshot, 'on': 'no', mode: '0755', at: '1:30'}}

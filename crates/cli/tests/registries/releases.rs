@@ -3,20 +3,23 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use muster_api::builtin::{CONFIG_MAP, SECRET};
+use muster_api::builtin::{CLUSTER_ROLE, CONFIG_MAP, CRD, SECRET};
 use muster_api::release::operator::ClusterOperator;
 use muster_api::release::version::ClusterVersion;
+use muster_api::replica_set::ManifestWorkReplicaSet;
 use muster_api::{Kind, Resource};
 use muster_lab::programs::Program;
 use muster_registry::Image;
 use muster_runtime::Scope;
 use serde_json::{Value, json};
 
+use super::shop::DEPLOYMENT;
 use super::stage::{INSTALLER, Stage};
 use crate::support::*;
 
 const VERSION: &Resource = ClusterVersion::RESOURCE;
 const OPERATOR: &Resource = ClusterOperator::RESOURCE;
+const JOB: &Resource = &Resource::namespaced("batch", "v1", "Job", "jobs");
 /// Each has a ConfigMap with the release's version, and then a ClusterOperator.
 const COMPONENTS: [(&str, &str); 4] = [("10", "base"), ("20", "api"), ("20", "web"), ("30", "top")];
 
@@ -37,6 +40,14 @@ fn marked(name: &str, annotation: &str, value: &str) -> Value {
     let mut map = config_map(&format!("platform/{name}"), json!({"version": "0.0.1-snapshot"}));
     map["metadata"]["annotations"] = json!({annotation: value});
     map
+}
+
+/// Its pods cannot be made, since their ServiceAccount does not exist.
+fn stuck(kind: &Resource, namespace: &str, name: &str) -> Value {
+    let labels = json!({"app": name});
+    let pod = json!({"serviceAccountName": "absent", "containers": [{"name": "main", "image": "none"}]});
+    json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": {"namespace": namespace, "name": name},
+           "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}})
 }
 
 fn write(path: PathBuf, objects: &[Value]) {
@@ -158,7 +169,11 @@ async fn a_cluster_is_moved_from_release_to_release() {
     Box::pin(an_update_goes_level_by_level(&platform)).await;
     Box::pin(what_is_not_allowed_changes_nothing(&platform)).await;
     Box::pin(an_update_survives_a_crash_after_any_write(&platform)).await;
+    Box::pin(a_request_that_is_taken_back_is_not_applied(&platform)).await;
+    Box::pin(a_crd_and_a_job_are_waited_for_and_the_job_runs_once(&platform)).await;
+    Box::pin(the_check_knows_the_port_registry_and_implied_capabilities(&platform)).await;
     Box::pin(a_fleet_stops_at_its_first_failing_cluster(&platform)).await;
+    Box::pin(a_placement_gets_a_rollout(&platform)).await;
     Box::pin(openshift_is_only_observed(&platform)).await;
 }
 
@@ -176,6 +191,13 @@ async fn an_installation_starts_everything_and_names_a_missing_version(platform:
         .until_told("Failing", "True/ClusterOperatorNotAvailable", "ClusterOperator top has not reported")
         .await;
     platform.until(CONFIG_MAP, "platform/web", Value::is_object).await;
+    platform.apply(&stuck(DEPLOYMENT, "platform", "lost")).await;
+    let related =
+        json!([{"group": "apps", "resource": "deployments", "namespace": "platform", "name": "lost"}]);
+    platform.patch_status(OPERATOR, "top", json!({"relatedObjects": related})).await;
+    platform.until_told("Healthy", "False/ServiceAccountMissing", "ClusterOperator top").await;
+    platform.delete(DEPLOYMENT, "platform/lost").await;
+    platform.patch_status(OPERATOR, "top", json!({"relatedObjects": null})).await;
     for (_, name) in COMPONENTS {
         platform.report(name, if name == "web" { "" } else { "1.0.0" }, &[]).await;
     }
@@ -298,6 +320,8 @@ async fn what_is_not_allowed_changes_nothing(platform: &Platform) {
             state(&platform.until_told("ReleaseAccepted", step, words).await, "Healthy").starts_with("False")
         );
     }
+    platform.set(json!({"desiredUpdate": {"version": "latest"}})).await;
+    platform.until_told("Invalid", "True", "write three numbers").await;
     platform.set(json!({"desiredUpdate": null})).await;
     platform.report("api", "1.1.0", &[]).await;
 
@@ -376,6 +400,92 @@ async fn an_update_survives_a_crash_after_any_write(platform: &Platform) {
     assert_eq!(stored.iter().filter(|it| text(&it["metadata"]["name"]).starts_with("release-")).count(), 2);
 }
 
+async fn a_request_that_is_taken_back_is_not_applied(platform: &Platform) {
+    const ROLE: &str = "muster:installer:releases";
+    let (_, image) = platform.build("1.4.1", &[], "").await;
+    let uid = platform.get(VERSION, "version").await["metadata"]["uid"].take();
+    let record = format!("muster-installer/release-{}", text(&uid));
+    let (role, saved) = (platform.get(CLUSTER_ROLE, ROLE).await, platform.get(SECRET, &record).await);
+    // This holds the installer between saving a release and entering it in the history.
+    let mut rules = role["rules"].clone();
+    rules[0]["resources"] = json!(["clusterversions"]);
+    platform.patch(CLUSTER_ROLE, ROLE, json!({"rules": rules})).await;
+    platform.set(json!({"desiredUpdate": {"version": "", "image": image}})).await;
+    platform.until(SECRET, &record, |it| it["data"] != saved["data"]).await;
+    platform.set(json!({"desiredUpdate": null})).await;
+    platform.patch(CLUSTER_ROLE, ROLE, json!({"rules": role["rules"]})).await;
+    let after = platform.until_told("Healthy", "", "").await;
+    assert_eq!(after["status"]["history"][0]["version"], "1.4.0");
+}
+
+async fn a_crd_and_a_job_are_waited_for_and_the_job_runs_once(platform: &Platform) {
+    let definition = |plural: &str| {
+        let version = json!({"name": "v1", "served": true, "storage": true, "schema": {"openAPIV3Schema": {"type": "object"}}});
+        json!({"apiVersion": CRD.api_version(), "kind": CRD.kind, "metadata": {"name": format!("{plural}.a.example.com")},
+               "spec": {"group": "a.example.com", "scope": "Cluster", "names": {"kind": "Cart", "plural": plural}, "versions": [version]}})
+    };
+    platform.apply(&definition("rivals")).await;
+    platform.until_state(CRD, "rivals.a.example.com", "Established", "True").await;
+    let mut job = stuck(JOB, "platform", "migrate");
+    job["spec"] = json!({"managedBy": "example.com/test", "ttlSecondsAfterFinished": 600, "template": job["spec"]["template"]});
+    job["spec"]["template"]["spec"]["restartPolicy"] = "Never".into();
+    let (_, image) =
+        platform.build("1.4.2", &[definition("carts"), job, marked("plain", "a", "b")], "").await;
+    let dropped = json!({"name": "dropped", "annotations": {"muster.dev/keep-status": "true"}});
+    platform.apply(&json!({"apiVersion": OPERATOR.api_version(), "kind": OPERATOR.kind, "metadata": dropped, "spec": {}})).await;
+
+    // With no installer to answer the second request, the refusal of the first must not be taken for that.
+    let annotations = json!({"muster.dev/check-images": "false"});
+    let wish = json!({"version": "1.4.2", "image": image, "force": false});
+    platform
+        .patch(
+            VERSION,
+            "version",
+            json!({"metadata": {"annotations": annotations}, "spec": {"desiredUpdate": wish}}),
+        )
+        .await;
+    platform.until_told("ReleaseAccepted", "False/PreconditionChecks", "absent").await;
+    platform.stage.rig.kill(INSTALLER).await;
+    muster(platform, &format!("release apply {image} --no-check --timeout 1s"))
+        .await
+        .says(1, &["no installer has taken it up"]);
+    platform.stage.start("").await;
+
+    let waiting = platform.until_told("Progressing", "True", "carts.a.example.com is not served yet");
+    platform.obeying(waiting).await;
+    assert!(platform.get(JOB, "platform/migrate").await.is_null());
+    platform.delete(CRD, "rivals.a.example.com").await;
+    platform.until_told("Progressing", "True", "Job platform/migrate has not finished").await;
+    assert!(platform.get(JOB, "platform/migrate").await["spec"]["ttlSecondsAfterFinished"].is_null());
+    let (time, done) = ("2020-01-01T00:00:00Z", ["SuccessCriteriaMet", "Complete"]);
+    let conditions = done.map(|kind| json!({"type": kind, "status": "True"}));
+    let status = json!({"startTime": time, "completionTime": time, "succeeded": 1, "conditions": conditions});
+    platform.patch_status(JOB, "platform/migrate", status).await;
+    platform.until(JOB, "platform/migrate", |it| it["spec"]["ttlSecondsAfterFinished"] == 600).await;
+    platform.stage.rig.kill(INSTALLER).await;
+    platform.delete(JOB, "platform/migrate").await;
+    platform.until_gone(JOB, "platform/migrate").await;
+    platform.stage.start("").await;
+    platform.obeying(platform.until_told("Healthy", "True", "1.4.2")).await;
+    assert!(platform.get(JOB, "platform/migrate").await.is_null());
+    platform.until_state(OPERATOR, "dropped", "Available", "True/NotInRelease").await;
+}
+
+async fn the_check_knows_the_port_registry_and_implied_capabilities(platform: &Platform) {
+    let mut installed = marked("plain", "capability.openshift.io/name", "Insights");
+    installed["dta"] = json!({});
+    let mut listener = stuck(DEPLOYMENT, "platform", "listener");
+    let container = json!({"name": "main", "image": platform.stage.push("listener:1", &Image::new()).await, "args": ["--listen=:9100"]});
+    listener["spec"]["template"]["spec"] = json!({"hostNetwork": true, "containers": [container]});
+    let (folder, _) = platform.build("1.4.3", &[installed, listener], "").await;
+    let registry = "### TCP\n| Port | Process |\n|-|-|\n| 9001 | other |\n";
+    std::fs::write(format!("{folder}/release-manifests/host-port-registry.md"), registry).unwrap();
+    platform
+        .apply_release(&folder)
+        .await
+        .says(1, &["dta", "9100/TCP, which is not in the registry", "nothing was changed"]);
+}
+
 async fn a_fleet_stops_at_its_first_failing_cluster(platform: &Platform) {
     let rig = &platform.stage.rig;
     rig.start_hub("").await;
@@ -387,7 +497,7 @@ async fn a_fleet_stops_at_its_first_failing_cluster(platform: &Platform) {
     let stopped =
         platform.apply_release(&format!("{} --to {},next -o json", older.display(), rig.name)).await;
     assert_eq!(
-        stopped.says(1, &["downgrade from 1.4.0"]).json()["clusters"][1],
+        stopped.says(1, &["downgrade from 1.4.2"]).json()["clusters"][1],
         json!({"cluster": "next", "state": "untouched"})
     );
     assert!(platform.get(WORK, "next/release").await.is_null());
@@ -405,15 +515,44 @@ async fn a_fleet_stops_at_its_first_failing_cluster(platform: &Platform) {
     );
 }
 
+async fn a_placement_gets_a_rollout(platform: &Platform) {
+    let rig = &platform.stage.rig;
+    platform.patch(CLUSTER, &rig.name, json!({"metadata": {"labels": {"tier": "prod"}}})).await;
+    let prod = json!({"requiredClusterSelector": {"labelSelector": {"matchLabels": {"tier": "prod"}}}});
+    for (version, kind, name, spec) in [
+        ("v1beta2", "ManagedClusterSetBinding", "global", json!({"clusterSet": "global"})),
+        ("v1beta1", "Placement", "prod", json!({"predicates": [prod]})),
+    ] {
+        let (version, metadata) =
+            (format!("{}/{version}", CLUSTER.group), json!({"namespace": "ops", "name": name}));
+        platform
+            .apply(&json!({"apiVersion": version, "kind": kind, "metadata": metadata, "spec": spec}))
+            .await;
+    }
+    let (_, image) = platform.build("1.6.0", &[], "").await;
+    platform.apply_release(&format!("{image} --to placement/ops/prod")).await.ok();
+    assert_eq!(platform.versions().await, "1.6.0 1.6.0 1.6.0 1.6.0");
+    let set = platform.get(ManifestWorkReplicaSet::RESOURCE, "ops/release").await;
+    assert_eq!(set["spec"]["placementRefs"][0]["rolloutStrategy"]["type"], "Progressive");
+    platform.delete(ManifestWorkReplicaSet::RESOURCE, "ops/release").await;
+    platform.until_gone(ManifestWorkReplicaSet::RESOURCE, "ops/release").await;
+}
+
 async fn openshift_is_only_observed(platform: &Platform) {
     let rig = &platform.stage.rig;
+    let folder: &Path = &platform.dir.path().join("1.5.0");
+    // Either sign is enough: first OpenShift's operator, and then a history that muster did not write.
+    platform.apply(&namespace("openshift-cluster-version")).await;
+    let mut operator = stuck(DEPLOYMENT, "openshift-cluster-version", "cluster-version-operator");
+    operator["spec"]["replicas"] = 0.into();
+    platform.apply(&operator).await;
+    muster(platform, &format!("release apply {}", folder.display())).await.says(1, &["only observes"]);
+    platform.patch(CONFIG_MAP, "platform/api", json!({"data": {"version": "edited"}})).await;
+    muster(platform, "release history").await.ok();
     let entry = json!({"state": "Completed", "version": "4.10.0", "image": "a", "verified": true,
                        "startedTime": "2020-01-01T00:00:00Z", "completionTime": "2020-01-01T01:00:00Z"});
     platform.patch_status(VERSION, "version", json!({"history": [entry], "conditions": []})).await;
-    let labels = json!({"app": "web"});
-    let pod = json!({"serviceAccountName": "absent", "containers": [{"name": "main", "image": "none"}]});
-    platform.apply(&json!({"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"namespace": "platform", "name": "web"},
-        "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}})).await;
+    platform.apply(&stuck(DEPLOYMENT, "platform", "web")).await;
     platform
         .patch_status(
             OPERATOR,
@@ -422,6 +561,7 @@ async fn openshift_is_only_observed(platform: &Platform) {
         )
         .await;
     platform.report("web", "", &[]).await;
+    platform.delete(DEPLOYMENT, "openshift-cluster-version/cluster-version-operator").await;
     platform.patch(CONFIG_MAP, "platform/top", json!({"data": {"version": "edited"}})).await;
 
     platform.until_state(CLUSTER, &rig.name, "ReleaseHealthy", "False/ServiceAccountMissing").await;
@@ -434,8 +574,7 @@ async fn openshift_is_only_observed(platform: &Platform) {
     for line in ["release status", "why clusterversion/version", &format!("why --cluster {}", rig.name)] {
         muster(platform, line).await.says(1, &["absent", "ClusterOperator web"]);
     }
-    let folder: &Path = &platform.dir.path().join("1.5.0");
     muster(platform, &format!("release apply {}", folder.display())).await.says(1, &["only observes"]);
-    assert_eq!(platform.version_of("top").await, "edited");
+    assert_eq!([platform.version_of("api").await, platform.version_of("top").await], ["edited"; 2]);
     assert!(condition(&platform.get(VERSION, "version").await, "Healthy").is_null());
 }

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use muster_api::operator::names::annotation::CHECK_IMAGES;
-use muster_api::release::version::{ClusterVersion, ClusterVersionSpec, Update};
+use muster_api::release::version::{ClusterVersion, ClusterVersionSpec, PRECONDITIONS, Update};
 use muster_catalog::Version;
 use muster_catalog::release::admission::{Edges, upgradeable};
 use muster_catalog::release::graph::Graph;
@@ -24,7 +24,6 @@ const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(
 const RETRIEVE: &str = "RetrievePayload";
 const LOAD: &str = "LoadPayload";
 const VERIFY: &str = "VerifyPayloadVersion";
-const PRECONDITIONS: &str = "PreconditionChecks";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Refusal {
@@ -100,14 +99,14 @@ impl Releases<'_> {
             return Ok(());
         }
         let earlier = memory.setback.take().filter(|it| it.asked == asked);
-        match Box::pin(self.examine(&wanted, version)).await? {
+        match Box::pin(self.examine(&wanted, version, current.map(|it| &it.payload))).await? {
             Ok(mut accepted) => {
                 if let Some(old) = current {
                     let before = old.enabled(version);
                     accepted.record.implied =
                         &plan::implied(&old.payload, &accepted.payload, &before) | &before;
                 }
-                accepted.save(self.client, version).await?;
+                accepted.save(self.client, version, current).await?;
                 tracing::info!(
                     "release {}: accepted from {}",
                     accepted.payload.version,
@@ -128,7 +127,12 @@ impl Releases<'_> {
         Ok(())
     }
 
-    async fn examine(&self, wanted: &Update, version: &ClusterVersion) -> Result<Result<Accepted, Refusal>> {
+    async fn examine(
+        &self,
+        wanted: &Update,
+        version: &ClusterVersion,
+        old: Option<&Payload>,
+    ) -> Result<Result<Accepted, Refusal>> {
         if let Some(why) = invalid(&version.spec).filter(|_| !wanted.force) {
             return Ok(Err(Refusal::new(RETRIEVE, why)));
         }
@@ -166,7 +170,7 @@ impl Releases<'_> {
             version.metadata.annotation(CHECK_IMAGES).map_or(self.options.check_images, |it| it != "false");
         let check =
             Check { cluster: Some(&self.actor), registries: asks.then_some(settings), ..Check::default() };
-        let mut findings = vet(&accepted.payload, version, edges, check).await?.findings;
+        let mut findings = vet(old, &accepted.payload, version, edges, check).await?.findings;
         findings.retain(Finding::is_firm);
         if let Some(first) = findings.first().filter(|_| !wanted.force) {
             let reasons = findings.iter().take(8).map(Finding::message).collect();
@@ -241,5 +245,25 @@ fn image_of(wanted: &Update, graph: Option<&Result<Graph, String>>) -> Result<St
         Some(Ok(graph)) => graph.release(version).map(|release| release.image).ok_or_else(|| {
             format!("the update graph has no version {version}; `muster release status` lists those that it offers")
         }),
+    }
+}
+
+#[test]
+fn a_spec_that_cannot_be_acted_on_is_invalid() {
+    for (version, image, upstream, expected) in [
+        ("1.2.0", "", "https://a/graph", ""),
+        ("", "a/b:1", "", ""),
+        ("", "", "", "needs a version or an image"),
+        ("1.2", "", "", "three numbers"),
+        ("1.2.0", "", "a/graph", "spec.upstream"),
+    ] {
+        let update = Update { version: version.into(), image: image.into(), ..Update::default() };
+        let spec = ClusterVersionSpec {
+            desired_update: Some(update),
+            upstream: upstream.into(),
+            ..Default::default()
+        };
+        let found = invalid(&spec).unwrap_or_default();
+        assert!(found.contains(expected) && found.is_empty() == expected.is_empty(), "{spec:?}: {found}");
     }
 }

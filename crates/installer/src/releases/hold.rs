@@ -10,6 +10,8 @@ use muster_diagnose::Cause;
 const PATIENCE: Duration = Duration::from_secs(600);
 /// A pod that is merely replaced is back within this.
 const BLIP: Duration = Duration::from_secs(10);
+/// How long anything may be on its way before it is called slow. It is what OpenShift gives an operator.
+pub const LATE: Duration = Duration::from_secs(30 * 60);
 
 /// A cause in CamelCase, and what to tell.
 pub type Diagnosis = (String, String);
@@ -42,6 +44,19 @@ impl Hold {
         Self { subject, what: what.into(), reason, effect, cause: None, lasting: false, fallback }
     }
 
+    /// What has neither failed nor been found fault with is late in the end.
+    pub fn after(self, waited: Duration) -> Self {
+        if waited < LATE || self.is_failing() {
+            return self;
+        }
+        let what = format!(
+            "{}. It has been so for more than {} minutes, and no fault was found; read its logs and events",
+            self.what.trim_end_matches('.'),
+            LATE.as_secs() / 60
+        );
+        Self { what, effect: Effect::Slow, lasting: true, ..self }
+    }
+
     pub fn blocks(&self) -> bool {
         self.effect > Effect::Reported
     }
@@ -68,5 +83,21 @@ pub fn grace(mode: Mode, admitted: bool, upgrade_grace: Duration) -> Duration {
         Mode::Steady => BLIP.min(upgrade_grace),
         Mode::Updating if admitted => upgrade_grace,
         _ => PATIENCE.max(upgrade_grace),
+    }
+}
+
+#[test]
+fn nothing_is_waited_for_in_silence_for_ever() {
+    use Effect::{Fails, Reported, Slow, Waits};
+    for (effect, minutes, expected, verdict) in [
+        (Waits, 29, Waits, None),
+        (Waits, 30, Slow, Some("OperatorNotReady")),
+        (Reported, 30, Slow, Some("OperatorNotReady")),
+        (Fails, 30, Fails, None),
+    ] {
+        let hold =
+            Hold::new("Job a/b", "has not finished", "", effect).after(Duration::from_secs(60 * minutes));
+        assert_eq!((hold.effect, hold.verdict()), (expected, verdict));
+        assert_eq!(hold.text().starts_with("Job a/b has not finished. It has been so"), expected == Slow);
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use muster_api::builtin::{NODE, POD};
 use muster_api::release::names::OPERATOR_VERSION;
+use muster_api::release::names::annotation::KEEP_STATUS;
 use muster_api::release::names::condition::{AVAILABLE, DEGRADED, PROGRESSING, UPGRADEABLE};
 use muster_api::release::operator::{ClusterOperator, ClusterOperatorStatus, OperandVersion, RelatedObject};
 use muster_api::release::{self, StatusCondition};
@@ -99,6 +100,12 @@ impl Walk<'_> {
                 "metadata": {"name": meta["name"], "labels": meta["labels"], "annotations": meta["annotations"]}});
             operator = self.all.operators.write(&Request::create(resource, "", &object)).await?;
         }
+        // It tells later releases whose status this is.
+        if manifest.is_kept() != (operator.metadata.annotation(KEEP_STATUS) == Some("true")) {
+            let patch =
+                json!({"metadata": {"annotations": {KEEP_STATUS: manifest.is_kept().then_some("true")}}});
+            operator = self.all.operators.write(&Request::amend(&*operator, patch)).await?;
+        }
         if operator.status != ClusterOperatorStatus::default() {
             return Ok(());
         }
@@ -147,7 +154,7 @@ impl Walk<'_> {
 
     /// For a component that no ClusterOperator speaks for. Where there are no nodes, being applied is enough.
     pub async fn await_workloads(&self, component: &Component<'_>) -> Result<Vec<Hold>> {
-        let Some((_, first)) = component.steps.iter().find(|(_, it)| it.is_workload()) else {
+        let Some(&(index, first)) = component.steps.iter().find(|(_, it)| it.is_workload()) else {
             return Ok(Vec::new());
         };
         let steady = self.mode == Mode::Steady;
@@ -160,7 +167,9 @@ impl Walk<'_> {
             if steady { Effect::Reported } else { Effect::Waits },
         );
         let what = format!("is not ready{}", unsettled.map(|why| format!(": {why}")).unwrap_or_default());
-        Ok(vec![Hold { cause, ..Hold::new(subject, what, "WorkloadNotAvailable", effect) }])
+        Ok(vec![
+            self.timed(index, Hold { cause, ..Hold::new(subject, what, "WorkloadNotAvailable", effect) }),
+        ])
     }
 
     /// For a component whose level has not come yet. It keeps its version, but its health may change.
@@ -218,7 +227,9 @@ impl Walk<'_> {
         };
         let why = unsettled.filter(|_| cause.is_none()).map(|why| format!(": {why}")).unwrap_or_default();
         let lasting = self.outlasts(self.waited(index), false);
-        Ok(Some(Hold { cause, lasting, ..Hold::new(manifest.id(), format!("{state}{why}"), reason, effect) }))
+        let hold =
+            Hold { cause, lasting, ..Hold::new(manifest.id(), format!("{state}{why}"), reason, effect) };
+        Ok(Some(self.timed(index, hold)))
     }
 
     /// With `strictly`, being ready is not enough: no old pod may remain, and the new ones must have lasted.

@@ -1,13 +1,16 @@
 //! Moves the cluster to the release that its ClusterVersion asks for, and keeps it there.
 //!
-//! How far an update has got is never stored. Each round starts at the first level and stops at the first
+//! How far an update has got is not stored, but for its Jobs. Each round starts at the first level and stops at the first
 //! that is not done, so an interrupted update resumes in order. Nothing that is applied has an owner, and
 //! nothing is deleted unless its manifest says so.
 
 mod accept;
+mod handover;
 mod hold;
+mod jobs;
 mod keep;
 mod record;
+mod retire;
 mod status;
 mod updates;
 pub mod upload;
@@ -197,7 +200,11 @@ impl<'a> Releases<'a> {
             version = self.version.write(&Request::amend(&version, patch)).await?;
         }
         // Until here an error drops the memory, since a record may have been saved without its answer arriving.
-        let mut memory = match memory.filter(|memory| memory.uid == version.metadata.uid) {
+        let holds = |memory: &Memory| {
+            memory.uid == version.metadata.uid
+                && memory.accepted.as_ref().is_none_or(|(it, _)| it.is_begun(&version.status))
+        };
+        let mut memory = match memory.filter(holds) {
             Some(memory) => memory,
             None => self.recall(&version).await?,
         };
@@ -209,8 +216,7 @@ impl<'a> Releases<'a> {
 
     async fn recall(&self, version: &ClusterVersion) -> Result<Memory> {
         let traced = |accepted: Accepted| {
-            let applied = Mode::of(&version.status) == Mode::Steady && accepted.is_begun(&version.status);
-            let traces = Traces::new(&accepted.payload, applied);
+            let traces = Traces::new(&accepted.payload, Mode::of(&version.status) == Mode::Steady);
             (accepted, traces)
         };
         let accepted = Accepted::load(self.client, version).await?.map(traced);
@@ -245,6 +251,9 @@ impl<'a> Releases<'a> {
             status::complete(&mut status, Timestamp::now());
             // What an installation tolerates is a failure from now on, and is told in the same write.
             progress = self.walk(&version, Mode::Steady, accepted, traces).await?;
+        }
+        if Mode::of(&status) == Mode::Steady {
+            self.retire_dropped(&accepted.payload).await?;
         }
         // A failure that was published stands until the diagnoser has had its say, as after a restart.
         let stands = progress.undiagnosed

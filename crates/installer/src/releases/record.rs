@@ -1,5 +1,9 @@
 //! The release that was accepted, kept in Secrets so that it is applied and repaired with no registry.
+//!
+//! A release counts from the write that enters it in the history, which fails if the request has changed.
+//! Until then the one before it stands, so a request that was taken back is never applied.
 
+use std::cell::RefCell;
 use std::collections::BTreeSet;
 
 use muster_api::release::version::{ClusterVersion, ClusterVersionStatus};
@@ -25,6 +29,11 @@ pub struct Record {
     pub implied: BTreeSet<String>,
     pub hash: String,
     chunks: Vec<String>,
+    /// The Jobs that have succeeded, by their places among the manifests.
+    #[serde(default)]
+    finished: RefCell<BTreeSet<usize>>,
+    /// That of the release before.
+    earlier: Option<Box<Record>>,
 }
 
 #[derive(Default)]
@@ -70,21 +79,46 @@ impl Accepted {
         if stored["version"].as_u64().is_some_and(|it| it != u64::from(VERSION)) {
             return Err(vault::damaged(&vault.name()));
         }
-        let Ok(record) = Record::deserialize(stored) else { return Ok(None) };
-        match vault.fetch(&record.chunks).await {
-            Err(Error::Undecodable { .. }) => Ok(None),
-            payload => Ok(Some(Self { record, payload: payload? })),
+        let Ok(mut newest) = Record::deserialize(stored) else { return Ok(None) };
+        let earlier = newest.earlier.take().map(|it| *it);
+        for record in [newest].into_iter().chain(earlier) {
+            let accepted = match vault.fetch(&record.chunks).await {
+                Err(Error::Undecodable { .. }) => continue,
+                payload => Self { record, payload: payload? },
+            };
+            if accepted.is_begun(&version.status) {
+                return Ok(Some(accepted));
+            }
         }
+        Ok(None)
     }
 
     /// The chunks come first, so a crash leaves the earlier record whole.
-    pub async fn save(&mut self, client: &Client, version: &ClusterVersion) -> Result<()> {
+    pub async fn save(
+        &mut self,
+        client: &Client,
+        version: &ClusterVersion,
+        earlier: Option<&Self>,
+    ) -> Result<()> {
         let owner = owner(version);
         let vault = vault(client, &owner);
-        let hash = muster_fleet::sha256_hex(serde_json::json!(self.payload.manifests).to_string().as_bytes());
-        (self.record.version, self.record.hash) = (VERSION, hash[..16].into());
+        (self.record.version, self.record.hash) = (VERSION, self.payload.digest());
+        self.record.earlier = earlier.map(|it| Record { earlier: None, ..it.record.clone() }.into());
         self.record.chunks = vault.store(&self.payload).await?;
         vault.write_record(&self.record).await
+    }
+
+    pub fn has_finished(&self, job: usize) -> bool {
+        self.record.finished.borrow().contains(&job)
+    }
+
+    /// It counts only once it is stored. Two calls must not overlap.
+    pub async fn finish(&self, client: &Client, version: &ClusterVersion, job: usize) -> Result<()> {
+        let (owner, mut record) = (owner(version), self.record.clone());
+        record.finished.get_mut().insert(job);
+        vault(client, &owner).write_record(&record).await?;
+        self.record.finished.borrow_mut().insert(job);
+        Ok(())
     }
 
     /// Deletes what was stored of earlier releases.

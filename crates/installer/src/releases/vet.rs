@@ -1,5 +1,7 @@
 //! `muster check` for a release: what speaks against the move, and what would go wrong with its objects.
 
+use std::collections::BTreeMap;
+
 use muster_api::Kind;
 use muster_api::names::annotation::CHECK;
 use muster_api::release::names::SINGLETON;
@@ -13,12 +15,15 @@ use muster_diagnose::{Cause, Confidence, Finding, Report, Subject};
 use muster_fleet::apply::Desired;
 use muster_preflight::{Check, Proposal};
 use muster_runtime::apply::Engine;
-use muster_runtime::{Result, Scope};
+use muster_runtime::{Client, Result, Scope};
 
+use super::handover;
 use super::record::enabled;
 
 /// `version` holds the spec that would apply. For a cluster without one, or no cluster, it is the default.
+/// `old` is the release that the cluster has, if that is known.
 pub async fn vet(
+    old: Option<&Payload>,
     new: &Payload,
     version: &ClusterVersion,
     edges: Edges<'_>,
@@ -31,13 +36,15 @@ pub async fn vet(
     let may = upgradeable(&version.spec, &operators);
     let mut report = Report::default();
     if version.metadata.annotation(CHECK) != Some("false") {
-        let levels = plan::levels(new, &enabled(version), &version.spec.overrides);
+        let mut enabled = enabled(version);
+        enabled.extend(old.map(|old| plan::implied(old, new, &enabled)).unwrap_or_default());
+        let levels = plan::levels(new, &enabled, &version.spec.overrides);
         let (deleted, applied): (Vec<&Manifest>, Vec<_>) =
             levels.iter().flat_map(plan::Level::steps).map(|(_, it)| *it).partition(|it| it.is_deleted());
         let own = || Registry::parse(new.port_registry.as_deref()?).ok();
         check.port_registry = check.port_registry.or_else(own);
         report = check.run(&proposal(applied, &check).await).await?;
-        // A workload that the release deletes gives its ports back.
+        // A workload that the release deletes gives its ports back. Whether in time is asked next.
         let is_freed = |finding: &Finding| {
             let names = |id: String| {
                 [" ", ".", ","].iter().any(|end| finding.summary.contains(&format!("{id}{end}")))
@@ -45,10 +52,31 @@ pub async fn vet(
             finding.cause == Cause::PortInUse && deleted.iter().map(|it| it.id().to_string()).any(names)
         };
         report.findings.retain(|finding| !is_freed(finding));
+        if let Some(client) = check.cluster.filter(|_| version.status.completed().is_some()) {
+            report.findings.extend(handovers(client, &levels).await?);
+        }
     }
     let against = objections(new, &version.spec.channel, &version.status, &may, edges);
     report.findings.splice(..0, against.into_iter().map(refusal));
     Ok(report)
+}
+
+async fn handovers(client: &Client, levels: &[plan::Level<'_>]) -> Result<Vec<Finding>> {
+    let workloads = || levels.iter().flat_map(plan::Level::steps).filter(|(_, it)| handover::concerns(it));
+    if !workloads().any(|(_, it)| handover::is_on_host(&it.object)) {
+        return Ok(Vec::new());
+    }
+    let (engine, mut live) = (Engine::new(client), BTreeMap::new());
+    for (index, manifest) in workloads() {
+        // The check has reported a manifest that cannot be placed, and a right that is lacking.
+        let Ok(desired) = Desired::parse(manifest.object.clone()) else { continue };
+        let Ok(target) = engine.resolve(desired).await else { continue };
+        match engine.fetch(&target.place).await {
+            Err(error) if error.is_denied() => {}
+            found => live.extend(found?.map(|it| (*index, it.value()))),
+        }
+    }
+    Ok(handover::clashes(levels, &live))
 }
 
 async fn proposal(manifests: Vec<&Manifest>, check: &Check<'_>) -> Proposal {

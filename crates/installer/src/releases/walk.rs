@@ -18,7 +18,8 @@ use muster_runtime::collect::Opinion;
 use muster_runtime::{Request, Result};
 use serde_json::Value;
 
-use super::hold::{Diagnosis, Hold, grace};
+use super::hold::{Diagnosis, Hold, LATE, grace};
+use super::jobs;
 use super::keep::Proof;
 use super::record::Accepted;
 use super::{ROUND, Releases};
@@ -38,6 +39,8 @@ pub struct Traces {
     /// Since when each has been in the way.
     since: RefCell<HashMap<usize, Instant>>,
     resolved: Cell<bool>,
+    /// Held while the record is written.
+    pub(super) recording: tokio::sync::Mutex<()>,
 }
 
 impl Traces {
@@ -53,6 +56,7 @@ impl Traces {
             proofs: RefCell::default(),
             since: RefCell::default(),
             resolved: Cell::new(false),
+            recording: Default::default(),
         }
     }
 }
@@ -89,6 +93,7 @@ impl LevelProgress {
 
 pub(super) struct Walk<'a> {
     pub all: &'a Releases<'a>,
+    pub version: &'a ClusterVersion,
     pub mode: Mode,
     pub accepted: &'a Accepted,
     pub traces: &'a Traces,
@@ -114,7 +119,8 @@ impl Releases<'_> {
         traces: &Traces,
     ) -> Result<Progress> {
         let levels = plan::levels(&accepted.payload, &accepted.enabled(version), &version.spec.overrides);
-        let walk = Walk { all: self, mode, accepted, traces, levels: &levels, notes: RefCell::default() };
+        let walk =
+            Walk { all: self, version, mode, accepted, traces, levels: &levels, notes: RefCell::default() };
         walk.prepare().await?;
         let mut done = Vec::<LevelProgress>::new();
         if mode == Mode::Updating {
@@ -159,13 +165,13 @@ impl<'a> Walk<'a> {
         Ok(())
     }
 
-    async fn resolve(&self, index: usize, manifest: &Manifest) -> Result<&'a Target, Failure> {
+    pub async fn resolve(&self, index: usize, manifest: &Manifest) -> Result<&'a Target, Failure> {
         let slot = &self.traces.targets[index];
         if let Some(target) = slot.get() {
             return Ok(target);
         }
-        let desired =
-            Desired::parse(manifest.object.clone()).map_err(|why| Failure::Refused(why.to_string()))?;
+        let desired = Desired::parse(jobs::without_expiry(manifest))
+            .map_err(|why| Failure::Refused(why.to_string()))?;
         let target = self.all.engine.resolve(desired).await?;
         Ok(slot.get_or_init(|| target))
     }
@@ -215,14 +221,19 @@ impl<'a> Walk<'a> {
     }
 
     async fn apply(&self, index: usize, manifest: &Manifest) -> Result<Option<Hold>, Failure> {
-        let (id, steady) = (manifest.id(), self.mode == Mode::Steady);
-        let is_job = (id.group, id.kind) == ("batch", "Job");
-        // These are steps of a change. A finished Job may be cleared away, and a deleted name used again.
-        if steady && (is_job || manifest.is_deleted()) {
-            return Ok(None);
-        } else if manifest.is_deleted() {
-            return self.delete(index, manifest).await.map(|()| None);
+        let steady = self.mode == Mode::Steady;
+        if manifest.is_deleted() {
+            // It is a step of a change, after which the name may be used again.
+            return if steady { Ok(None) } else { self.delete(index, manifest).await.map(|()| None) };
+        } else if jobs::is_job(manifest) {
+            return self.run_job(index, manifest).await;
         }
+        let (place, known) = self.converge(index, manifest).await?;
+        let awaited = known.live().filter(|_| !steady && *place.resource == *CRD);
+        Ok(awaited.and_then(|live| self.await_object(index, place, &live.value(), "is not served yet")))
+    }
+
+    pub async fn converge(&self, index: usize, manifest: &Manifest) -> Result<(&'a Place, Known), Failure> {
         let is_new = self.traces.targets[index].get().is_none();
         let target @ Target { place, .. } = self.resolve(index, manifest).await?;
         if is_new {
@@ -242,15 +253,15 @@ impl<'a> Walk<'a> {
         if let Step::Hold(until) = done.step {
             self.wake_in(until.saturating_duration_since(Instant::now()));
         }
-        let awaited = done.known.live().filter(|_| is_job || (!steady && *place.resource == *CRD));
-        let Some(object) = awaited.map(|live| live.value()) else { return Ok(None) };
-        let health = Health::of(place, &object);
-        if health == Health::Ready {
-            return Ok(None);
-        }
-        let what = if is_job { "has not finished" } else { "is not served yet" };
-        let cause = self.diagnose(place, &object, &health);
-        Ok(Some(Hold { cause, ..Hold::new(place, what, "UpdatePayloadResourceNotReady", Effect::Waits) }))
+        Ok((place, done.known))
+    }
+
+    /// `what` is said of an object that is not ready.
+    pub fn await_object(&self, index: usize, place: &Place, object: &Value, what: &str) -> Option<Hold> {
+        let health = Some(Health::of(place, object)).filter(|it| *it != Health::Ready)?;
+        let cause = self.diagnose(place, object, &health);
+        let hold = Hold { cause, ..Hold::new(place, what, "UpdatePayloadResourceNotReady", Effect::Waits) };
+        Some(self.timed(index, hold))
     }
 
     async fn delete(&self, index: usize, manifest: &Manifest) -> Result<(), Failure> {
@@ -289,7 +300,7 @@ impl<'a> Walk<'a> {
         Hold { lasting, fallback: cause, ..Hold::new(manifest.id(), what, reason, effect) }
     }
 
-    async fn known(&self, place: &Place) -> Result<Known> {
+    pub async fn known(&self, place: &Place) -> Result<Known> {
         self.all.tracker.listed(place).await;
         match self.all.tracker.known(place).0 {
             Known::Unknown => Ok(self.all.engine.fetch(place).await?.into()),
@@ -335,6 +346,13 @@ impl<'a> Walk<'a> {
     pub fn waited(&self, index: usize) -> Duration {
         self.notes.borrow_mut().held.push(index);
         self.traces.since.borrow_mut().entry(index).or_insert_with(Instant::now).elapsed()
+    }
+
+    /// Makes a hold that has lasted too long a slow one. Until then, there is a round when it has.
+    pub fn timed(&self, index: usize, hold: Hold) -> Hold {
+        let waited = self.waited(index);
+        LATE.checked_sub(waited).into_iter().for_each(|left| self.wake_in(left));
+        hold.after(waited)
     }
 
     /// Whether a failure without a known cause has had its time. If not, there is a round when it has.

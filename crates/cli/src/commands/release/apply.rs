@@ -9,7 +9,7 @@ use muster_api::names::annotation::CHECK;
 use muster_api::names::label::MANAGED_BY;
 use muster_api::operator::names::NAMESPACE;
 use muster_api::operator::names::annotation::CHECK_IMAGES;
-use muster_api::release::names::condition::{ACCEPTED, HEALTHY, PROGRESSING, RUN_LEVEL};
+use muster_api::release::names::condition::{HEALTHY, PROGRESSING, RUN_LEVEL};
 use muster_api::release::names::{ACCOUNT, SINGLETON};
 use muster_api::release::version::{ClusterVersion, Update};
 use muster_api::work::AppliedManifestWork;
@@ -24,7 +24,7 @@ use muster_runtime::{Cache, Client, Request, Scope};
 use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
-use super::{cluster_version, fleet, known_edges, status};
+use super::{cluster_version, fleet, installed, known_edges, status};
 use crate::delivery::destination::Destination;
 use crate::delivery::pace::Pace;
 use crate::delivery::parcel::MANAGER;
@@ -38,6 +38,9 @@ use crate::view::findings;
 const RESOURCE: &Resource = ClusterVersion::RESOURCE;
 /// A failure that lasts this long is final.
 const SETTLING: Duration = Duration::from_secs(3);
+/// How often taking a request back may meet another write.
+const WITHDRAWALS: usize = 5;
+pub const STAYS: &str = "A request that is refused stays, and is granted once nothing speaks against it.";
 const FORCE: &str =
     "Correct that. --no-check skips the check of its objects, and --force overrules every objection.";
 
@@ -149,8 +152,15 @@ impl Wish {
             return Ok(());
         };
         version.metadata.annotations.insert(CHECK.into(), self.check.to_string());
-        let mut report =
-            vet(payload, &version, known_edges(&version), Check { cluster, ..Check::default() }).await?;
+        let old = installed(cluster, &version).await;
+        let mut report = vet(
+            old.as_ref(),
+            payload,
+            &version,
+            known_edges(&version),
+            Check { cluster, ..Check::default() },
+        )
+        .await?;
         // It is not applied with these credentials.
         report.findings.retain(|it| it.cause != Cause::RbacForbidden);
         for finding in report.findings.extract_if(.., |it| self.update.force || !Finding::is_firm(it)) {
@@ -176,22 +186,36 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     }
     wish.check_size(upload::LARGEST)?;
     let client = global.client().await?;
-    let before = cluster_version(&client).await?;
+    let mut before = cluster_version(&client).await?;
     check_ground(&client).await?;
     wish.check(before.clone().unwrap_or_default(), Some(&client), global).await?;
 
+    // A refused request that has stayed goes first, so that its answer is not taken for this one's.
+    if let Some(before) = before.as_mut().filter(|it| it.refusal().is_some()) {
+        let change = json!({"spec": {"desiredUpdate": null}});
+        *before = client.ask(&Request::merge(RESOURCE, &Key::global(SINGLETON), &change)).await?;
+    }
     let asked = ask(&client, &wish, before.as_ref()).await?;
     if patience.no_wait {
         let result = json!({"version": wish.update.version, "image": wish.update.image});
-        return global.print(&result, || "It is asked for; `muster release status` follows it.".into());
+        return global
+            .print(&result, || format!("It is asked for; `muster release status` follows it. {STAYS}"));
     }
-    let version = follow(&client, &asked, patience.timeout).await?;
-    let is_current = version.status.observed_generation >= asked.metadata.generation;
-    if let Some(no) = version.status.condition(ACCEPTED).filter(|it| is_current && it.is(false)) {
-        withdraw(&client, &wish, &version, before.as_ref()).await?;
-        return Err(global.refuse(&no.message).next(FORCE));
+    let (mut version, mut attempts) = (follow(&client, &asked, patience.timeout).await?, 0);
+    while let Some(no) = version.refusal() {
+        attempts += 1;
+        match withdraw(&client, &wish, &version, before.as_ref()).await {
+            Ok(()) => return Err(global.refuse(&no.message).next(FORCE)),
+            // The installer may have accepted it after all.
+            Err(error) if error.is_conflict() && attempts < WITHDRAWALS => {}
+            Err(error) => {
+                let cause = format!("{} The request could not be taken back: {error}", no.message);
+                return Err(Problem::failed(cause).next(format!("{STAYS} Remove spec.desiredUpdate.")));
+            }
+        }
+        version = follow(&client, &asked, patience.timeout).await?;
     }
-    let health = version.status.condition(HEALTHY).filter(|_| is_current);
+    let health = version.status.condition(HEALTHY).filter(|_| version.is_answered());
     let shown = status::show(&client, global).await;
     let why = match health {
         Some(health) if health.is(true) => return Ok(()),
@@ -253,13 +277,14 @@ async fn ask(
     Ok(client.ask(&request).await?)
 }
 
-/// A refused wish that stayed would be granted some day, with nobody watching.
+/// A refused wish that stayed would be granted some day, with nobody watching. It fails with a conflict
+/// if anything has been written since the refusal was read.
 async fn withdraw(
     client: &Client,
     wish: &Wish,
     now: &ClusterVersion,
     before: Option<&ClusterVersion>,
-) -> Result<(), Problem> {
+) -> muster_runtime::Result<()> {
     let (key, earlier) = (Key::global(SINGLETON), before.and_then(|it| it.spec.desired_update.as_ref()));
     if now
         .spec
@@ -270,15 +295,11 @@ async fn withdraw(
         return Ok(());
     }
     let update = earlier.map(|it| json!({"version": it.version, "image": it.image, "force": it.force}));
-    let request = match before {
-        Some(before) => Request::merge(
-            RESOURCE,
-            &key,
-            &patch(|key| json!(before.metadata.annotation(key)), json!(update)),
-        ),
-        None => Request::delete(RESOURCE, &key, &now.metadata.uid),
-    };
-    client.send(&request).await?;
+    let change = patch(|key| json!(before.and_then(|it| it.metadata.annotation(key))), json!(update));
+    client.send(&Request::merge(RESOURCE, &key, &now.metadata.guard(change))).await?;
+    if before.is_none() {
+        client.send(&Request::delete(RESOURCE, &key, &now.metadata.uid)).await?;
+    }
     if let Some(key) =
         upload::place(&wish.update.image).filter(|_| earlier.is_none_or(|it| it.image != wish.update.image))
         && let Some(secret) = client.get::<Object>(SECRET, &key).await?
@@ -304,10 +325,9 @@ async fn follow(
         let deadline = end;
         loop {
             let version = current()?;
-            if version.status.observed_generation >= asked.metadata.generation {
-                let (status, health) = (&version.status, version.status.condition(HEALTHY));
-                let refused = status.condition(ACCEPTED).is_some_and(|it| it.is(false));
-                let lines = if refused { Vec::new() } else { news(&version) };
+            if version.status.observed_generation >= asked.metadata.generation && version.is_answered() {
+                let health = version.status.condition(HEALTHY);
+                let lines = if version.refusal().is_some() { Vec::new() } else { news(&version) };
                 lines.iter().filter(|line| !said.contains(*line)).for_each(progress);
                 if health.is_some_and(|it| it.is(true)) {
                     return Ok(version);

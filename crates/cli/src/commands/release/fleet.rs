@@ -9,7 +9,7 @@ use muster_diagnose::input::{Document, Origin};
 use muster_runtime::Client;
 use serde_json::json;
 
-use super::apply::Wish;
+use super::apply::{STAYS, Wish};
 use crate::commands::apply::{Goal, carry_out};
 use crate::delivery::destination::{Clusters, Destination};
 use crate::delivery::order::Order;
@@ -65,7 +65,7 @@ pub async fn apply(
     wish.check_size(LARGEST)?;
     let Destination::Clusters(named) = &to else {
         wish.check(ClusterVersion::default(), None, global).await?;
-        return carry_out(&order(wish, to, pace)?, None, patience, global).await;
+        return carry_out(&order(wish, to, pace)?, None, patience, global).await.inspect_err(warn);
     };
     let clusters = read(&global.client().await?, named).await?;
     let foreign = some_of(clusters.iter().filter(|it| it.is_openshift()).map(|it| &it.metadata.name));
@@ -103,7 +103,11 @@ pub async fn apply(
     global.print(&json!({"version": wish.update.version, "clusters": listed}), || {
         table(&["CLUSTER", "STATE"], rows)
     })?;
-    outcome
+    outcome.inspect_err(warn)
+}
+
+fn warn(_: &Problem) {
+    progress(format_args!("note: {STAYS} To take one back, apply the release that the cluster has."));
 }
 
 /// As their agents have reported it.

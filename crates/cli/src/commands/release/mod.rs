@@ -13,7 +13,7 @@ use muster_api::{Key, Kind};
 use muster_catalog::release::Payload;
 use muster_catalog::release::admission::Edges;
 use muster_diagnose::{Gap, Report};
-use muster_installer::releases::vet;
+use muster_installer::releases::{accepted, vet};
 use muster_preflight::Check;
 use muster_runtime::Client;
 
@@ -76,13 +76,19 @@ pub async fn forecast(release: &Payload, check: Check<'_>) -> Result<Report, Pro
         None => ClusterVersion::default(),
     };
     version.metadata.annotations.remove(CHECK);
-    let mut report = vet(release, &version, known_edges(&version), check).await?;
+    let old = installed(check.cluster, &version).await;
+    let mut report = vet(old.as_ref(), release, &version, known_edges(&version), check).await?;
     report.not_seen.push(Gap {
         what: "the release's signature, and the update graph".into(),
         why: "the installer checks those, where they are configured".into(),
         command: String::new(),
     });
     Ok(report)
+}
+
+/// `None` also if these credentials may not read it. The installer's own check knows it.
+async fn installed(cluster: Option<&Client>, version: &ClusterVersion) -> Option<Payload> {
+    accepted(cluster.filter(|_| !version.status.history.is_empty())?, version).await.ok()?
 }
 
 fn known_edges(version: &ClusterVersion) -> Edges<'static> {

@@ -68,9 +68,7 @@ impl<'a> Status<'a> {
         let found = |kind, truth: bool| status.condition(kind).filter(|it| it.is(truth));
         let told = |state, condition: &'a StatusCondition| (state, condition.message.as_str());
         let (state, message) = match status.condition(PROGRESSING) {
-            Some(progress)
-                if status.observed_generation >= version.metadata.generation || version.is_foreign() =>
-            {
+            Some(progress) if version.is_answered() || version.is_foreign() => {
                 let refused = found(ACCEPTED, false).or(found(INVALID, true)).map(|it| told("Refused", it));
                 let failing = found(FAILING, true).or(found(HEALTHY, false)).map(|it| told("Failing", it));
                 let idle = if status.history.is_empty() { "Waiting" } else { "Completed" };
