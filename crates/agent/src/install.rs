@@ -7,7 +7,7 @@ use muster_api::{Key, crd};
 use muster_fleet::registration::grants::{rule, rule_for};
 use muster_runtime::account::{binding, gathering, grant, manifest, namespace, service_account, subject};
 use muster_runtime::apply::{self, InstallError, Installed};
-use muster_runtime::seal::PrivateKey;
+use muster_runtime::seal::{PRIVATE_KEY, PrivateKey};
 use muster_runtime::{Client, Error, Request, Result};
 use serde_json::{Value, json};
 
@@ -18,7 +18,6 @@ const READ: &[&str] = &["get", "list", "watch"];
 const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete"];
 const RBAC: &str = "rbac.authorization.k8s.io";
 const WORKS: &str = muster_api::work::GROUP;
-const PRIVATE_KEY: &str = "private-key";
 
 pub fn agent_account() -> Key {
     own(place::AGENT_ACCOUNT)

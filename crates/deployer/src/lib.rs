@@ -21,6 +21,7 @@ use muster_api::deploy::{DeployStatus, Generation, Related};
 use muster_api::names::label;
 use muster_api::{Condition, Key, Object, Resource, crd};
 use muster_fleet::deploy::Side;
+use muster_fleet::deploy::rivalry::Claim;
 use muster_fleet::deploy::status::{self, Rollout};
 use muster_fleet::deploy::wish::{self, Refusal, Wish};
 use muster_runtime::collect::Collector;
@@ -130,7 +131,9 @@ impl Deployer<'_> {
             return Err(error);
         }
         if let Some(refusal) = wish.refusal.clone().or_else(|| self.rival(&order, &wish)) {
-            return self.report(&order, &wish, status::refused(side, &refusal), None).await.map(|()| None);
+            self.report(&order, &wish, status::refused(side, &refusal), None).await?;
+            // A rival may be on its way out.
+            return Ok(wish.refusal.is_none().then_some(WHILE_UNREADY));
         }
         if !order.metadata.has_finalizer(side.finalizers()[0]) {
             let patch =
@@ -156,16 +159,31 @@ impl Deployer<'_> {
         wish::of(*side, &order.metadata.name, &order.spec, image).map_err(|error| unreadable(order, &error))
     }
 
-    /// A cluster has one hub and one agent of its own. The order that has been acted on keeps it, or the older.
+    fn claim(&self, order: &Order, wish: &Wish) -> Claim {
+        let meta = &order.metadata;
+        Claim {
+            name: meta.name.clone(),
+            created: meta.creation_timestamp,
+            hosted: wish.hosted.is_some(),
+            refused: wish.refusal.is_some(),
+            begun: meta.has_finalizer(self.options.side.finalizers()[0]),
+            applied: order.status.conditions.get(status::RECONCILING).is_some(),
+        }
+    }
+
+    fn claims(&self) -> Vec<Claim> {
+        self.orders
+            .all()
+            .iter()
+            .filter_map(|order| Some(self.claim(order, &self.wish(order).ok()?)))
+            .collect()
+    }
+
     fn rival(&self, order: &Order, wish: &Wish) -> Option<Refusal> {
-        let mut local = self.orders.all();
-        local.retain(|other| self.wish(other).is_ok_and(|wish| wish.hosted.is_none()));
-        let seniority =
-            |it: &&Arc<Order>| (it.metadata.finalizers.is_empty(), it.metadata.creation_timestamp);
-        let first = &local.iter().min_by_key(seniority)?.metadata.name;
+        let claims = self.claims();
+        let first = self.claim(order, wish).rival(&claims)?;
         let message = format!("{first} already runs this cluster's {}", self.options.side.word());
-        (wish.hosted.is_none() && *first != order.metadata.name)
-            .then_some(Refusal { reason: "AlreadyDeployed", message })
+        Some(Refusal { reason: "AlreadyDeployed", message })
     }
 
     async fn keep_applied(&self, order: &Order, wish: &Wish) -> Result<Result<(), Refusal>> {

@@ -11,10 +11,16 @@ use muster_api::work::AppliedManifestWork;
 use muster_api::{Key, Kind, Object, Resource};
 use muster_fleet::deploy::PULL_SECRET;
 use muster_fleet::deploy::deployer::HOME;
+use muster_fleet::import::bundle;
+use muster_fleet::registration::leaving::RETAIN_NAMESPACE;
 use muster_fleet::work::{inventory, record};
 use muster_runtime::apply::{self, Engine, Place};
 use muster_runtime::{Client, Discovery, Request, Result, Scope};
 use serde_json::{Value, json};
+
+/// The namespaces that uninstalling a role may delete.
+const OWN: [&str; 4] =
+    [place::AGENT_NAMESPACE, place::HUB_NAMESPACE, HOME, muster_api::operator::names::NAMESPACE];
 
 /// While the hub has clusters, they keep their rights and their works, and the policies keep guarding those.
 pub async fn hub(client: &Client) -> Result<Vec<String>> {
@@ -36,16 +42,14 @@ pub async fn hub(client: &Client) -> Result<Vec<String>> {
 /// The records of works stay, so that a later agent finds its objects. `for_good` removes those of an
 /// import's own two works, and the CRDs.
 pub async fn agent(client: &Client, for_good: bool) -> Result<Vec<String>> {
-    let resource = AppliedManifestWork::RESOURCE;
     let name = muster_agent::install::membership(client).await?.cluster_name.unwrap_or_default();
-    let own = [
-        muster_fleet::import::bundle::work_key(&name).name,
-        muster_fleet::import::bundle::crd_work_key(&name).name,
-    ];
-    for record in list::<AppliedManifestWork>(client, resource).await? {
-        release(client, &record).await?;
-        if for_good && own.contains(&record.spec.manifest_work_name) {
-            apply::delete(client, resource, &record.metadata.key()).await?;
+    let own = [bundle::work_key(&name).name, bundle::crd_work_key(&name).name];
+    let engine = Engine::new(client);
+    for record in records(client).await? {
+        match for_good && (bundle::is_record(&record) || own.contains(&record.spec.manifest_work_name)) {
+            // A deployer that hosts other agents still needs the CRD that one of them owns.
+            true => drop(dissolve(client, &engine, &record, false).await?),
+            false => release(client, &record).await?,
         }
     }
     let state = [
@@ -71,28 +75,55 @@ pub async fn agent(client: &Client, for_good: bool) -> Result<Vec<String>> {
 /// how many objects there were. It takes an administrator's rights.
 pub async fn workloads(client: &Client, delete: bool) -> Result<usize> {
     let (engine, mut count) = (Engine::new(client), 0);
-    for record in list::<AppliedManifestWork>(client, AppliedManifestWork::RESOURCE).await? {
-        for entry in inventory::holdings(&record) {
-            let Some(resource) =
-                engine.discovery.by_plural(&entry.group, &entry.version, &entry.resource).await?
-            else {
-                continue;
-            };
-            let place = Place { resource, key: Key::new(&entry.namespace, &entry.name) };
-            for attempts_left in (0..5).rev() {
-                let Some(live) = engine.fetch(&place).await? else { break };
-                match engine.remove(&place, &live, (&entry.uid, &record::owner(&record)), !delete).await {
-                    Err(error) if error.is_conflict() && attempts_left > 0 => continue,
-                    outcome => outcome?,
-                };
-                count += 1;
-                break;
-            }
+    for record in records(client).await? {
+        // Once the record has gone, nothing else tells a later uninstalling.
+        for name in OWN.into_iter().filter(|name| !delete && delivers_to(&record, name)) {
+            let patch = json!({"metadata": {"annotations": {RETAIN_NAMESPACE: "true"}}});
+            unless_absent(client.send(&Request::merge(NAMESPACE, &Key::global(name), &patch)).await)?;
         }
-        release(client, &record).await?;
-        apply::delete(client, AppliedManifestWork::RESOURCE, &record.metadata.key()).await?;
+        count += dissolve(client, &engine, &record, delete).await?;
     }
     Ok(count)
+}
+
+async fn dissolve(
+    client: &Client,
+    engine: &Engine,
+    record: &AppliedManifestWork,
+    delete: bool,
+) -> Result<usize> {
+    let mut count = 0;
+    for entry in inventory::holdings(record) {
+        let Some(resource) =
+            engine.discovery.by_plural(&entry.group, &entry.version, &entry.resource).await?
+        else {
+            continue;
+        };
+        let place = Place { resource, key: Key::new(&entry.namespace, &entry.name) };
+        for attempts_left in (0..5).rev() {
+            let Some(live) = engine.fetch(&place).await? else { break };
+            match engine.remove(&place, &live, (&entry.uid, &record::owner(record)), !delete).await {
+                Err(error) if error.is_conflict() && attempts_left > 0 => continue,
+                outcome => outcome?,
+            };
+            count += 1;
+            break;
+        }
+    }
+    release(client, record).await?;
+    apply::delete(client, AppliedManifestWork::RESOURCE, &record.metadata.key()).await?;
+    Ok(count)
+}
+
+async fn records(client: &Client) -> Result<Vec<AppliedManifestWork>> {
+    list(client, AppliedManifestWork::RESOURCE).await
+}
+
+fn delivers_to(record: &AppliedManifestWork, namespace: &str) -> bool {
+    !bundle::is_record(record)
+        && inventory::holdings(record).iter().any(|entry| {
+            entry.namespace == namespace || entry.resource == NAMESPACE.plural && entry.name == namespace
+        })
 }
 
 async fn release(client: &Client, record: &AppliedManifestWork) -> Result<()> {
@@ -127,11 +158,20 @@ pub async fn remove_unused(client: &Client, crds: Vec<Value>) -> Result<Vec<Stri
     Ok(kept)
 }
 
-/// A namespace in which something else runs, such as a deployer, stays.
+/// Whether a namespace exists and may go: it is not marked to stay, no work has delivered anything to it,
+/// and nothing runs in it but the Deployment `except`.
+pub(crate) async fn is_idle(client: &Client, name: &str, except: &str) -> Result<bool> {
+    let Some(found) = client.get::<Object>(NAMESPACE, &Key::global(name)).await? else { return Ok(false) };
+    let running = client.list::<Object>(&Scope::all(DEPLOYMENT).within(name).metadata_only()).await?;
+    Ok(found.metadata.annotation(RETAIN_NAMESPACE).is_none()
+        && running.iter().all(|it| it.metadata.name == except)
+        && !records(client).await?.iter().any(|record| delivers_to(record, name)))
+}
+
 pub async fn remove_idle_namespace(client: &Client, name: &str) -> Result<()> {
-    match client.any(&Scope::all(DEPLOYMENT).within(name)).await? {
-        true => Ok(()),
-        false => apply::delete(client, NAMESPACE, &Key::global(name)).await,
+    match is_idle(client, name, "").await? {
+        true => apply::delete(client, NAMESPACE, &Key::global(name)).await,
+        false => Ok(()),
     }
 }
 
@@ -140,11 +180,11 @@ pub async fn remove_home(client: &Client) -> Result<()> {
     let within =
         async |resource| client.list::<Object>(&Scope::all(resource).within(HOME).metadata_only()).await;
     let is_given = |it: &Object| ["default", "kube-root-ca.crt", PULL_SECRET].contains(&&*it.metadata.name);
-    if client.get::<Object>(NAMESPACE, &Key::global(HOME)).await?.is_none() {
+    if !is_idle(client, HOME, "").await? {
         return Ok(());
     }
     let discovery = Discovery::new(client);
-    for resource in [SERVICE_ACCOUNT, SECRET, CONFIG_MAP, POD, DEPLOYMENT] {
+    for resource in [SERVICE_ACCOUNT, SECRET, CONFIG_MAP, POD] {
         if !within(resource).await?.iter().all(is_given) {
             return Ok(());
         }

@@ -21,26 +21,27 @@ impl Deployer<'_> {
         let crd = self.client.get::<Object>(CRD, &Key::global(side.resource().to_string())).await?;
         let last = crd.map(|crd| crd.metadata).filter(Meta::is_deleting);
 
-        for key in [&wish.workload.key].into_iter().chain(&wish.superseded) {
+        // A Deployment of ours under a name that this order would have replaced is another's.
+        let (mut keys, mut direct) = (vec![&wish.workload.key], false);
+        for key in &wish.superseded {
+            match self.deployments.get(key)? {
+                Some(_) => direct = true,
+                None => keys.push(key),
+            }
+        }
+        let owns_role = self.claim(order, wish).owns_role(&self.claims(), direct);
+        // So is the one that `muster join` makes, although the usual Klusterlet's has the same name.
+        keys.retain(|key| owns_role || **key != side.workload().key);
+        for key in keys {
             apply::stop(self.client, key).await?;
         }
-        apply::remove(self.client, wish.workload.objects(&Pods::default())).await?;
-        let cluster = match &wish.hosted {
-            None => Some(self.client.clone()),
-            // Deleting that Secret is the way to give up on a cluster that is gone.
-            Some(secret) if self.client.get::<Object>(SECRET, secret).await?.is_none() => None,
-            Some(secret) => Some(hosted::connect(self.client, secret).await?.client),
-        };
-        match (cluster, side) {
-            (None, _) => {}
-            (Some(cluster), Side::Hub) => drop(removal::hub(&cluster).await?),
-            (Some(cluster), Side::Agent) => drop(removal::agent(&cluster, last.is_some()).await?),
+        if owns_role {
+            self.uninstall(wish, last.is_some()).await?;
+            tracing::info!("removed the {} of {}", side.word(), order.metadata.name);
         }
-        apply::delete(self.client, SECRET, &Key::new(&wish.workload.key.namespace, ACCESS_SECRET)).await?;
         if let Some(crd) = last {
             self.follow(&crd).await?;
         }
-        tracing::info!("removed the {} of {}", side.word(), order.metadata.name);
         self.applied.borrow_mut().remove(&order.metadata.name);
         self.orders.release(&order.metadata, first).await?;
         let left = self.orders.get(&order.metadata.key())?;
@@ -52,12 +53,32 @@ impl Deployer<'_> {
         }
     }
 
+    async fn uninstall(&self, wish: &Wish, for_good: bool) -> Result<()> {
+        apply::remove(self.client, wish.workload.objects(&Pods::default())).await?;
+        let cluster = match &wish.hosted {
+            None => Some(self.client.clone()),
+            // Deleting that Secret is the way to give up on a cluster that is gone.
+            Some(secret) if self.client.get::<Object>(SECRET, secret).await?.is_none() => None,
+            Some(secret) => Some(hosted::connect(self.client, secret).await?.client),
+        };
+        match (cluster, self.options.side) {
+            (None, _) => {}
+            (Some(cluster), Side::Hub) => drop(removal::hub(&cluster).await?),
+            (Some(cluster), Side::Agent) => drop(removal::agent(&cluster, for_good).await?),
+        }
+        apply::delete(self.client, SECRET, &Key::new(&wish.workload.key.namespace, ACCESS_SECRET)).await
+    }
+
     /// The deployer cannot delete its own rights and then its pod. The garbage collector does both, once
     /// the CRD that they now belong to has gone.
     async fn follow(&self, crd: &Meta) -> Result<()> {
         let (home, discovery) = (&self.options.home, Discovery::new(self.client));
         let mut own = deployer::objects(self.options.side, home, &Pods::default());
-        own.extend((home == place::AGENT_NAMESPACE).then(|| namespace(home)));
+        if home == place::AGENT_NAMESPACE
+            && removal::is_idle(self.client, home, self.options.side.name()).await?
+        {
+            own.push(namespace(home));
+        }
         let owner =
             json!({"apiVersion": CRD.api_version(), "kind": CRD.kind, "name": crd.name, "uid": crd.uid});
         let patch = json!({"metadata": {"ownerReferences": [owner]}});

@@ -119,10 +119,7 @@ pub(crate) async fn run(
 }
 
 fn is_being_imported(clusters: &Cache<ManagedCluster>, subject: &Subject) -> Result<bool> {
-    Ok(clusters.get(&Key::global(&subject.cluster))?.is_some_and(|cluster| {
-        let meta = &cluster.metadata;
-        muster_fleet::import::is_imported(meta) && !meta.is_deleting() && cluster.spec.hub_accepts_client
-    }))
+    Ok(clusters.get(&Key::global(&subject.cluster))?.is_some_and(|it| muster_fleet::import::admits(&it)))
 }
 
 async fn may_renew(client: &Client, csr: &Csr, subject: &Subject) -> Result<bool> {

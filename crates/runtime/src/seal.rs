@@ -12,6 +12,8 @@ use muster_fleet::sha256;
 use muster_fleet::work::features::SEALED_DATA;
 use serde_json::{Value, json};
 
+/// Where the agent's Secret has its key.
+pub const PRIVATE_KEY: &str = "private-key";
 const FORMAT: &str = "v1.";
 const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const KEY_LENGTH: usize = 32;

@@ -10,7 +10,7 @@ use muster_api::names::finalizer;
 use muster_api::names::work::DELETING;
 use muster_api::work::{AppliedManifestWork, AppliedResource, ManifestWork};
 use muster_fleet::apply::{Known, comes_last, rank};
-use muster_fleet::work::{inventory, policy, record, status};
+use muster_fleet::work::{eviction, inventory, policy, record, status};
 use muster_runtime::Result;
 use muster_runtime::apply::Place;
 
@@ -119,8 +119,10 @@ impl Works<'_> {
             let attempt = async {
                 let Some(place) = place? else { return Ok(None) };
                 let Known::Present(live) = self.observe(name, &place).await? else { return Ok(None) };
-                let orphan =
-                    work.is_some_and(|work| policy::orphans(&work.spec, &place.resource, &place.key));
+                let orphan = match work {
+                    Some(work) => policy::orphans(&work.spec, &place.resource, &place.key),
+                    None => eviction::spares(record, &entry),
+                };
                 let left =
                     self.engine.remove(&place, &live, (&entry.uid, &record::owner(record)), orphan).await?;
                 Ok::<_, muster_runtime::Error>(left.map(|left| (place, left)))

@@ -8,7 +8,8 @@ use clap::ValueHint;
 use muster_api::builtin::{CONFIG_MAP, SECRET};
 use muster_api::cluster::ManagedCluster;
 use muster_api::data::ConfigMap;
-use muster_api::names::cluster::{ACCEPTED, AVAILABLE};
+use muster_api::names::annotation::AGENT_KEY;
+use muster_api::names::cluster::{ACCEPTED, AVAILABLE, JOINED};
 use muster_api::{Key, Kind, Object};
 use muster_diagnose::input;
 use muster_fleet::import::credentials::vetted;
@@ -92,7 +93,22 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         return Err(no_settings());
     }
 
-    ask(&hub, &args, existing.is_some()).await?;
+    let holder = existing
+        .as_ref()
+        .filter(|it| it.status.conditions.is_true(JOINED) || it.metadata.annotation(AGENT_KEY).is_some());
+    if holder.is_some_and(|cluster| !cluster.spec.hub_accepts_client) && !args.force {
+        return Err(Problem::failed(format!("an agent that the hub does not accept has the name {name}"))
+            .next(format!("Run `muster accept {name}` or `muster detach {name}` first, or add --force.")));
+    }
+
+    // Until the hub has looked at the credentials, they may be another cluster's than the one with this name.
+    let defers = holder.is_some() && !args.labels.is_empty();
+    let labels = json!({"metadata": {"labels": args.labels.iter().cloned().collect::<Value>()}});
+    let labelling = Request::merge(ManagedCluster::RESOURCE, &Key::global(name), &labels);
+    if defers {
+        hub.send(&labelling.clone().dry_run()).await?;
+    }
+    ask(&hub, &args, existing.is_some(), if defers { &[] } else { &args.labels }).await?;
     follow(time, CHECK_HUB, async || {
         Ok(match find(&hub, name).await?.status.conditions.get(ACCEPTED) {
             Some(set_up) if set_up.status == true.into() => State::Done,
@@ -101,22 +117,30 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
         })
     })
     .await?;
+    let place = Key::new(name, CREDENTIALS);
+    let earlier = hub.get::<Value>(SECRET, &place).await?;
     hand_over(&hub, &args, &kubeconfig).await?;
 
-    if !args.no_wait {
-        let next = format!("The hub keeps trying. `muster why managedcluster/{name}` looks again.");
-        let place = Key::new(name, CREDENTIALS);
+    if !args.no_wait || defers {
+        // A cluster that was fine before is not left marked as failing.
+        let gives_up = existing.is_some_and(|cluster| cluster.status.conditions.is_true(AVAILABLE));
+        let next = match gives_up {
+            true => "Run this again with a longer --timeout.".into(),
+            false => format!("The hub keeps trying. `muster why managedcluster/{name}` looks again."),
+        };
         let outcome = follow(time, &next, async || {
             let pending =
                 hub.get::<Object>(SECRET, &place).await?.is_some_and(|it| import::is_immediate(&it.metadata));
-            Ok(progress_of(&find(&hub, name).await?, pending))
+            Ok(progress_of(&find(&hub, name).await?, pending, args.no_wait))
         })
         .await;
-        // A cluster that was fine before is not left marked as failing.
-        if outcome.is_err() && existing.is_some_and(|cluster| cluster.status.conditions.is_true(AVAILABLE)) {
-            apply::delete(&hub, SECRET, &place).await?;
+        if outcome.is_err() && gives_up {
+            take_back(&hub, &place, earlier).await?;
         }
         outcome?;
+    }
+    if defers {
+        hub.send(&labelling).await?;
     }
     global.print(&json!({"name": name, "imported": !args.no_wait}), || match args.no_wait {
         true => format!("{name} is being imported."),
@@ -147,18 +171,19 @@ async fn read(path: &Path, context: Option<&str>, server: Option<&str>) -> Resul
 
 /// Each run says all that is special about the import, so what it leaves out is undone.
 fn terms(args: &Args) -> Value {
-    json!({IMAGE: args.image, SKIP_CHECK: args.skip_image_check.then_some("true")})
+    let skips = if args.skip_image_check { "true" } else { "" };
+    json!({IMAGE: args.image.as_deref().unwrap_or_default(), SKIP_CHECK: skips})
 }
 
-async fn ask(hub: &Client, args: &Args, exists: bool) -> Result<(), Problem> {
-    let (resource, labels) = (ManagedCluster::RESOURCE, args.labels.iter().cloned().collect::<Value>());
+async fn ask(hub: &Client, args: &Args, exists: bool, labels: &[(String, String)]) -> Result<(), Problem> {
+    let (resource, labels) = (ManagedCluster::RESOURCE, labels.iter().cloned().collect::<Value>());
     let mut cluster = json!({
         "apiVersion": resource.api_version(), "kind": resource.kind,
         "metadata": {"name": args.name, "labels": labels}, "spec": {"hubAcceptsClient": true},
     });
     if !exists {
         let mut given = terms(args);
-        given.as_object_mut().into_iter().for_each(|given| given.retain(|_, value| !value.is_null()));
+        given.as_object_mut().into_iter().for_each(|given| given.retain(|_, value| value != ""));
         cluster["metadata"]["annotations"] = given;
         match hub.send(&Request::create(resource, "", &cluster)).await {
             Err(error) if error.is_conflict() => {}
@@ -171,9 +196,8 @@ async fn ask(hub: &Client, args: &Args, exists: bool) -> Result<(), Problem> {
 
 /// The verdict on an earlier attempt goes last, when the hub can no longer repeat it.
 async fn hand_over(hub: &Client, args: &Args, kubeconfig: &Value) -> Result<(), Problem> {
-    let (resource, key) = (ManagedCluster::RESOURCE, Key::global(&args.name));
-    let place = Key::new(&args.name, CREDENTIALS);
-    let mut marks = json!({IMMEDIATE: ""});
+    let (place, mut marks) = (Key::new(&args.name, CREDENTIALS), terms(args));
+    marks[IMMEDIATE] = "".into();
     for (mark, _) in
         [(TAKE_OVER, args.force), (KEEP, args.keep_credentials)].into_iter().filter(|(_, wanted)| *wanted)
     {
@@ -182,13 +206,17 @@ async fn hand_over(hub: &Client, args: &Args, kubeconfig: &Value) -> Result<(), 
     let data = json!({"kubeconfig": BASE64_STANDARD.encode(kubeconfig.to_string())});
     let content = json!({"metadata": {"annotations": marks}, "type": "auto-import/kubeconfig", "data": data});
 
-    // A Secret's type cannot be changed, and the old credentials must not be used on the new terms.
+    // A Secret's type cannot be changed.
     apply::delete(hub, SECRET, &place).await?;
-    hub.send(&Request::merge(resource, &key, &json!({"metadata": {"annotations": terms(args)}}))).await?;
     hub.send(&Request::create(SECRET, &args.name, &manifest("v1", "Secret", &place, content))).await?;
 
     let mut cluster = find(hub, &args.name).await?;
-    if cluster.status.conditions.get(SUCCEEDED).is_some_and(|old| old.reason == import::FAILED) {
+    if cluster
+        .status
+        .conditions
+        .get(SUCCEEDED)
+        .is_some_and(|old| [import::FAILED, import::IMPORTING].contains(&&*old.reason))
+    {
         cluster.status.conditions.remove(SUCCEEDED);
         let patch = json!({"status": {"conditions": cluster.status.conditions}});
         // Where this is refused, the hub's own next verdict replaces it.
@@ -197,8 +225,19 @@ async fn hand_over(hub: &Client, args: &Args, kubeconfig: &Value) -> Result<(), 
     Ok(())
 }
 
-/// `pending` says that the hub has not finished with the credentials.
-fn progress_of(cluster: &ManagedCluster, pending: bool) -> State {
+/// Deletes the credentials, and puts back those that the hub had been told to keep.
+async fn take_back(hub: &Client, place: &Key, earlier: Option<Value>) -> Result<(), Problem> {
+    apply::delete(hub, SECRET, place).await?;
+    let is_kept = |marks: &Value| marks[KEEP].is_string() && marks[IMMEDIATE] != "";
+    if let Some(mut kept) = earlier.filter(|secret| is_kept(&secret["metadata"]["annotations"])) {
+        (kept["metadata"]["uid"], kept["metadata"]["resourceVersion"]) = (Value::Null, Value::Null);
+        hub.send(&Request::create(SECRET, &place.namespace, &kept)).await?;
+    }
+    Ok(())
+}
+
+/// `pending` says that the hub has not finished with the credentials, and `hasty` that it need only go ahead.
+fn progress_of(cluster: &ManagedCluster, pending: bool, hasty: bool) -> State {
     let name = &cluster.metadata.name;
     match cluster.status.conditions.get(SUCCEEDED) {
         _ if cluster.metadata.is_deleting() => {
@@ -207,6 +246,7 @@ fn progress_of(cluster: &ManagedCluster, pending: bool) -> State {
         Some(failure) if failure.reason == import::FAILED => {
             State::Failing(relayed(&format!("cannot import {name}"), &failure.message))
         }
+        Some(underway) if hasty && underway.reason == import::IMPORTING => State::Done,
         Some(underway) if underway.status != true.into() => State::Waiting(underway.message.clone()),
         Some(_) if !pending => State::Done,
         _ => State::Waiting("the hub has not begun".into()),

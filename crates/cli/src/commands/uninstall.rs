@@ -86,7 +86,14 @@ async fn role(client: &Client, side: Side, delete_workloads: bool) -> Result<(us
         ))
         .next("Remove it with clusteradm."));
     }
-    let requests = removal::list::<Object>(client, side.resource()).await?;
+    let requests = removal::list::<Object<Value>>(client, side.resource()).await?;
+    for Object { metadata, spec, .. } in requests.iter().filter(|it| it.metadata.name != side.name()) {
+        if wish::of(side, &metadata.name, spec, "").is_ok_and(|wish| wish.hosted.is_none()) {
+            let (kind, name) = (&side.resource().kind, &metadata.name);
+            return Err(Problem::failed(format!("{kind} {name} asks for the {} too", side.word()))
+                .next(format!("Delete it first: kubectl delete {} {name}", kind.to_lowercase())));
+        }
+    }
     // A deployer that hosts roles for other clusters stays.
     let is_needed = requests.iter().any(|request| request.metadata.name != side.name());
     let home = found.home();

@@ -175,6 +175,12 @@ async fn check_hub(
     if taken {
         return Err(Problem::failed(format!("another cluster has joined this hub as {name}")).next(detach));
     }
+    if registered.is_some() && !ours {
+        crate::output::progress(format_args!(
+            "The hub knows {name} by an earlier agent's key, so this one cannot open sealed Secrets. \
+             `muster import {name}` replaces the key, as does detaching it before joining."
+        ));
+    }
     let by_token = existing.metadata.annotation(AUTH) == Some("token");
     Ok(if registered.is_some() && by_token == (*auth == Auth::Token) {
         Standing::Known

@@ -1,9 +1,12 @@
 //! The hub's side of importing. No pod runs here, so the deployer and the agent are started by hand,
 //! under the accounts that the import made for them.
 
+mod again;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_api::builtin::{CLUSTER_ROLE, CONFIG_MAP, CRD, DEPLOYMENT, NAMESPACE, SECRET};
 use muster_api::names::place::{AGENT_ACCOUNT, AGENT_NAMESPACE, HUB_NAMESPACE};
+use muster_fleet::deploy::Side;
 use muster_runtime::kubeconfig::Endpoint;
 use serde_json::{Value, json};
 
@@ -45,6 +48,9 @@ async fn an_import_explains_bad_credentials_writes_once_upgrades_in_stages_and_i
     bad_credentials(rig).await;
     assert!(rig.hub.get(SECRET, &rig.at(&format!("{name}-import"))).await.is_object());
     joins(rig).await;
+    again::refused(rig).await;
+    again::strategies(rig).await;
+    again::replaced(rig).await;
     stages(rig).await;
 
     muster(&rig.hub, &format!("detach {name}")).await.says(0, &["removing itself"]);
@@ -55,15 +61,43 @@ async fn an_import_explains_bad_credentials_writes_once_upgrades_in_stages_and_i
     rig.cluster.until_gone(CLUSTER_ROLE, "klusterlet").await;
     rig.cluster.until_gone(NAMESPACE, AGENT_NAMESPACE).await;
 
-    // An import that never got as far as a running deployer leaves nothing either.
-    rig.hub.until_gone(NAMESPACE, name).await;
-    muster(&rig.hub, &format!("{import} --no-wait")).await.ok();
-    rig.cluster.until(DEPLOYMENT, &format!("{AGENT_NAMESPACE}/klusterlet"), Value::is_object).await;
-    muster(&rig.hub, &format!("detach {name}")).await.ok();
-    assert!(
-        rig.cluster.get(SECRET, BOOTSTRAP).await.is_null()
-            && rig.cluster.get(CLUSTER_ROLE, "klusterlet").await.is_null()
-    );
+    rig.kill("muster-agent-deployer").await;
+    tokio::join!(taken_back(rig), itself(rig));
+}
+
+/// An import that never got as far as a running deployer leaves nothing, unless an agent was there before.
+async fn taken_back(rig: &Rig) {
+    let (cluster, identity) = (&rig.cluster, &format!("{AGENT_NAMESPACE}/hub-kubeconfig-secret"));
+    let attempt = async |name: &str| {
+        let import =
+            format!("import {name} --force --no-wait --cluster-kubeconfig {}", cluster.kubeconfig.display());
+        muster(&rig.hub, &import).await.ok();
+        cluster.until(Side::Agent.resource(), "klusterlet", |it| it["spec"]["clusterName"] == name).await;
+        muster(&rig.hub, &format!("detach {name}")).await.ok();
+        [cluster.get(SECRET, BOOTSTRAP).await, cluster.get(CLUSTER_ROLE, "klusterlet").await]
+            .map(|it| it.is_object())
+    };
+    assert_eq!(attempt("new").await, [false; 2]);
+    cluster.until_gone(NAMESPACE, AGENT_NAMESPACE).await;
+    cluster.apply(&namespace(AGENT_NAMESPACE)).await;
+    let elsewhere = cluster.access.endpoint.kubeconfig("u", json!({}));
+    cluster.apply(&secret(identity, json!({"cluster-name": "moved", "kubeconfig": elsewhere}))).await;
+    assert_eq!(attempt("moved").await, [true; 2]);
+}
+
+async fn itself(rig: &Rig) {
+    let (hub, mut own) = (&rig.hub, accepted("own"));
+    own["metadata"]["labels"] = json!({"local-cluster": "true"});
+    hub.apply(&own).await;
+    let refused = hub.until_state(CLUSTER, "own", IMPORTED, "False/ManagedClusterImportFailed").await;
+    assert!(text(&condition(&refused, IMPORTED)["message"]).contains("--allow-self-import"));
+    muster(hub, "init --allow-self-import").await.ok();
+    hub.until_state(CLUSTER, "own", IMPORTED, "False/ManagedClusterImporting").await;
+    start_deployer(rig, hub, "agent", AGENT_NAMESPACE).await;
+    hub.until(DEPLOYMENT, &format!("{AGENT_NAMESPACE}/klusterlet-agent"), Value::is_object).await;
+    let account = kubeconfig_of(rig, hub, &format!("{AGENT_NAMESPACE}/{AGENT_ACCOUNT}")).await;
+    rig.spawn("muster-own-agent", &format!("agent --kubeconfig {account}"));
+    hub.until_state(CLUSTER, "own", IMPORTED, "True").await;
 }
 
 async fn bad_credentials(rig: &Rig) {
@@ -113,6 +147,11 @@ async fn bad_credentials(rig: &Rig) {
         .says(2, &["plugin", "create token"]);
 }
 
+async fn start_agent(rig: &Rig) {
+    let account = kubeconfig_of(rig, &rig.cluster, &format!("{AGENT_NAMESPACE}/{AGENT_ACCOUNT}")).await;
+    rig.spawn(AGENT, &format!("agent --kubeconfig {account}"));
+}
+
 async fn joins(rig: &Rig) {
     let name = &rig.name;
     let import =
@@ -121,8 +160,7 @@ async fn joins(rig: &Rig) {
     rig.cluster.until(DEPLOYMENT, &format!("{AGENT_NAMESPACE}/klusterlet"), Value::is_object).await;
     start_deployer(rig, &rig.cluster, "agent", AGENT_NAMESPACE).await;
     rig.cluster.until(DEPLOYMENT, &format!("{AGENT_NAMESPACE}/klusterlet-agent"), Value::is_object).await;
-    let account = kubeconfig_of(rig, &rig.cluster, &format!("{AGENT_NAMESPACE}/{AGENT_ACCOUNT}")).await;
-    rig.spawn(AGENT, &format!("agent --kubeconfig {account}"));
+    start_agent(rig).await;
     let cluster = rig.hub.until_state(CLUSTER, name, IMPORTED, "True/ManagedClusterImported").await;
     assert_eq!(
         [&cluster["metadata"]["labels"]["name"], &cluster["metadata"]["labels"]["env"]],
@@ -155,11 +193,6 @@ async fn joins(rig: &Rig) {
         rig.hub.get(SECRET, &rig.at("auto-import-secret")).await.is_null()
             && !rig.log(HUB).contains("already exists")
     );
-
-    // The hub's own cluster is another one, and may not take the name.
-    let other = format!("import {name} --cluster-kubeconfig {}", rig.hub.kubeconfig.display());
-    muster(&rig.hub, &other).await.says(1, &["Another cluster has joined"]);
-    rig.hub.until_state(CLUSTER, name, IMPORTED, "True").await;
     muster(&rig.cluster, &format!("upgrade agent --image {IMAGE} --skip-image-check"))
         .await
         .says(1, &["upgrade agents"]);

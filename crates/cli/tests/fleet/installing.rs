@@ -48,18 +48,26 @@ async fn a_workload_outlasts_a_takeover_a_restore_and_the_uninstalling() {
         let found = rig.cluster.list(Scope::all(DEPLOYMENT).within("web")).await.remove(0);
         ["uid", "generation", "deletionTimestamp"].map(|field| found["metadata"][field].clone())
     };
-    let before = workload().await;
+    let (before, lodger) = (workload().await, &format!("{AGENT_NAMESPACE}/lodger"));
+    rig.deliver("lodger", &[config_map(lodger, json!({}))], json!({})).await;
 
     deployer::take_over(rig).await;
     deployer::requests(rig).await;
     assert_eq!(workload().await, before);
     move_to_a_new_hub(rig).await;
+    deployer::hosted_hub(rig).await;
     assert_eq!(workload().await, before);
 
     let gone = muster(&rig.cluster, "uninstall agent -o json").await.ok().json();
     assert!(gone["leftRunning"].as_u64() > Some(1), "{gone}");
     assert!(rig.cluster.get(CLUSTER_ROLE, "muster:agent").await.is_null());
     rig.cluster.until_gone(CRD, &RECORD.to_string()).await;
+    // Nor does a second run take a namespace of muster's with what was delivered to it.
+    muster(&rig.cluster, "uninstall agent").await.ok();
+    let home = rig.cluster.get(NAMESPACE, AGENT_NAMESPACE).await;
+    assert!(home["status"]["phase"] == "Active" && rig.cluster.get(CONFIG_MAP, lodger).await.is_object());
+    rig.cluster.patch(NAMESPACE, AGENT_NAMESPACE, json!({"metadata": {"annotations": null}})).await;
+    muster(&rig.cluster, "uninstall agent").await.ok();
     rig.cluster.until_gone(NAMESPACE, AGENT_NAMESPACE).await;
     assert_eq!(workload().await, before);
     assert!(rig.cluster.get(NAMESPACE, "web").await["metadata"]["ownerReferences"].is_null());
@@ -106,7 +114,9 @@ async fn move_to_a_new_hub(rig: &Rig) {
     assert_eq!(muster(new, &format!("restore {file} -o json")).await.ok().json()["created"], 0);
     rig.join(&format!("--force --token {}", muster(new, "token").await.ok().stdout.trim())).await.ok();
     muster(new, &format!("accept {name}")).await.ok();
-    new.until_state(WORK, &rig.at("web"), "Applied", "True").await;
+    for work in ["web", "lodger"] {
+        new.until_state(WORK, &rig.at(work), "Applied", "True").await;
+    }
     muster(new, &format!("rollout status login -n {name}")).await.ok();
 
     // What the old hub delivered is held until someone says that the new one has it all.

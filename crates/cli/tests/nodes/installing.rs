@@ -174,6 +174,15 @@ async fn a_hub_in_pods_imports_upgrades_and_detaches_a_cluster_and_explains_bad_
     assert!(chain.ends_with(&["ManagedCluster", "Deployment", "ReplicaSet", "Pod"]), "{finding}");
     assert!(text(&finding["summary"]).contains(FROM_PODS), "{finding}");
 
+    // Nothing listens there, on the cluster's own node.
+    let advertise = async |server: String| {
+        let settings = format!("{HUB_NAMESPACE}/import-controller-config");
+        hub.patch(CONFIG_MAP, &settings, json!({"data": {"server": server}})).await
+    };
+    advertise("https://10.99.0.1:1".into()).await;
+    site.import("").await.says(1, &["cannot import edge: HubUnreachable", "10.99.0.1:1"]);
+    advertise(from_pods(hub)).await;
+
     site.import("").await.says(0, &["edge is imported"]);
     assert!(hub.get(SECRET, "edge/auto-import-secret").await.is_null());
     site.muster("apply -f examples/hello --to edge", None).await.ok();

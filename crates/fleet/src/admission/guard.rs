@@ -32,7 +32,12 @@ pub(super) const OWN_ANNOTATION: &str =
 pub(super) const OWN_LABEL: &str = "a cluster cannot set or change its own label {}: the hub's administrator \
     can set it, or see whether `muster init --allow-label` may allow it";
 pub(super) const FIXED_KEY: &str = "annotation muster.dev/agent-key cannot be changed or removed: to use another \
-    key, run `muster detach {}` and join again";
+    key, import the cluster, or run `muster detach {}` and join again";
+
+/// It alone may replace a key: with the one that it has read on the cluster that it imports.
+pub(super) fn hub_user() -> String {
+    format!("system:serviceaccount:{}:{}", place::HUB_NAMESPACE, place::HUB_ACCOUNT)
+}
 
 /// A policy can afford only so many access checks.
 pub(super) const SOURCE_LIMIT: usize = 10;
@@ -161,7 +166,10 @@ pub fn judge<'a>(write: &'a Write, allowed: &AllowList) -> Result<Vec<Need<'a>>,
 fn check_cluster<'a>(write: &'a Write, allowed: &AllowList) -> Result<(), (&'static str, &'a str)> {
     let (new, old, name, user) = (&write.object, &write.old_object, write.name(), &write.user_info);
     let old_key = &old["metadata"]["annotations"][AGENT_KEY];
-    if !old_key.is_null() && new["metadata"]["annotations"][AGENT_KEY] != *old_key {
+    if !old_key.is_null()
+        && new["metadata"]["annotations"][AGENT_KEY] != *old_key
+        && user.username != hub_user()
+    {
         return Err((FIXED_KEY, name));
     }
     let member = user.username == format!("system:serviceaccount:{name}:{}", place::CLUSTER_ACCOUNT)

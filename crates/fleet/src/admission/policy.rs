@@ -78,8 +78,11 @@ fn clusters(allowed: &AllowList) -> [Value; 2] {
         refuse(&format!("variables.restricted && ({fault})"), message, culprit)
     };
     let differ = |name: &str| format!("variables.new{name} != variables.old{name}");
-    let key_changes =
-        format!("'{AGENT_KEY}' in variables.oldAnnotations && '{AGENT_KEY}' in variables.changedAnnotations");
+    let key_changes = format!(
+        "'{AGENT_KEY}' in variables.oldAnnotations && '{AGENT_KEY}' in variables.changedAnnotations && \
+         request.userInfo.username != '{}'",
+        hub_user()
+    );
     let moves = differ("Set");
     let unlabels = "variables.newSetLabel == '' && variables.oldSetLabel != ''";
     let rules = vec![

@@ -3,6 +3,7 @@
 //! `init`, `join`, the deployer, the import and the Helm charts all take their objects from here.
 
 pub mod deployer;
+pub mod rivalry;
 pub mod status;
 pub mod wish;
 pub mod workload;

@@ -15,6 +15,9 @@ pub enum Rollout {
     Stalled(&'static str, String),
 }
 
+/// Upstream's operator never sets it, and a refusal leaves it, so it shows that a request was carried out.
+pub const RECONCILING: &str = "Reconciling";
+
 pub fn refused(side: Side, Refusal { reason, message }: &Refusal) -> Vec<Condition> {
     let mut conditions = vec![
         Condition::new("Applied", false, reason, message),
@@ -40,7 +43,7 @@ pub fn applied(side: Side, rollout: &Rollout, serving: bool) -> Vec<Condition> {
             "Everything is applied",
         ),
         // These two are what readiness is judged by when a work delivers the request.
-        either("Reconciling", !done, ("RollingOut", "UpToDate")),
+        either(RECONCILING, !done, ("RollingOut", "UpToDate")),
         match rollout {
             Rollout::Stalled(reason, message) => Condition::new("Stalled", true, reason, message),
             _ => Condition::new("Stalled", false, "NothingInTheWay", "Nothing is known to block the pods"),

@@ -4,7 +4,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use muster_api::data::Secret;
 use muster_api::names::place;
-use muster_api::work::ManifestWork;
+use muster_api::work::{AppliedManifestWork, ManifestWork};
 use muster_api::{Key, Kind};
 use serde_json::{Value, json};
 
@@ -37,6 +37,11 @@ pub fn work_key(cluster: &str) -> Key {
 
 pub fn crd_work_key(cluster: &str) -> Key {
     Key::new(cluster, format!("{cluster}-klusterlet-crds"))
+}
+
+/// Whether a record on a cluster is that of one of those two works, of whichever hub.
+pub fn is_record(record: &AppliedManifestWork) -> bool {
+    record.metadata.label(WORKS_LABEL) == Some("true")
 }
 
 /// The account may ask for a certificate and read its own cluster, which exists already.

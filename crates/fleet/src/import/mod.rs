@@ -2,6 +2,7 @@
 //! and in which order agents are upgraded.
 
 pub mod allegiance;
+pub mod arrival;
 pub mod bundle;
 pub mod credentials;
 pub mod stages;
@@ -19,6 +20,8 @@ use crate::manifests::manifest;
 /// The condition types.
 pub const SUCCEEDED: &str = muster_api::names::cluster::IMPORTED;
 pub const UP_TO_DATE: &str = "AgentUpToDate";
+pub const WAITING: &str = "ManagedClusterWaitForImporting";
+pub const IMPORTING: &str = "ManagedClusterImporting";
 pub const FAILED: &str = "ManagedClusterImportFailed";
 
 pub const FINALIZERS: [&str; 2] = [
@@ -35,7 +38,7 @@ pub const BOOTSTRAP_ONLY: &str = "cluster.open-cluster-management.io/restore-aut
 /// On the credentials: `true` takes the cluster from the hub that it belongs to.
 pub const TAKE_OVER: &str = "muster.dev/take-over";
 
-/// On a cluster: its own image. On its klusterlet work: the image in it.
+/// On a cluster: its own image. On its klusterlet work: the image in it. Credentials may bring this and the next.
 pub const IMAGE: &str = "muster.dev/agent-image";
 /// On a cluster: `true` hands it its image whatever the registry says.
 pub const SKIP_CHECK: &str = "muster.dev/skip-image-check";
@@ -51,6 +54,30 @@ pub fn is_imported(cluster: &Meta) -> bool {
 /// Whether a cluster, or its credentials, ask for an import although there has been one.
 pub fn is_immediate(meta: &Meta) -> bool {
     meta.annotation(IMMEDIATE) == Some("")
+}
+
+/// Whether credentials are only for pointing an agent at this hub.
+pub fn restores(credentials: &Meta) -> bool {
+    credentials.label(BOOTSTRAP_ONLY) == Some("true")
+}
+
+/// Whether the request of a cluster's bootstrap account is approved.
+pub fn admits(cluster: &ManagedCluster) -> bool {
+    is_imported(&cluster.metadata) && !cluster.metadata.is_deleting() && cluster.spec.hub_accepts_client
+}
+
+/// The cluster as it is to be if an import with these credentials goes ahead. What is special about an
+/// import travels with them, so that one which is refused changes nothing. An empty value removes.
+pub fn as_asked(cluster: &Meta, credentials: Option<&Meta>) -> Meta {
+    let mut asked = cluster.clone();
+    for name in [IMAGE, SKIP_CHECK] {
+        match credentials.filter(|it| is_immediate(it)).and_then(|it| it.annotation(name)) {
+            Some("") => drop(asked.annotations.remove(name)),
+            Some(value) => drop(asked.annotations.insert(name.into(), value.into())),
+            None => {}
+        }
+    }
+    asked
 }
 
 /// Whether the cluster has an agent from the hub, which is upgraded with the rest.
@@ -126,6 +153,12 @@ impl Obstacle {
     }
 }
 
+impl From<Obstacle> for Condition {
+    fn from(obstacle: Obstacle) -> Self {
+        obstacle.condition()
+    }
+}
+
 /// What a cluster's annotations ask of its import.
 #[derive(Debug, Default, PartialEq)]
 pub struct Terms {
@@ -186,11 +219,11 @@ pub fn about_image<'a>(condition: &'a Condition, image: &str) -> Option<&'a str>
 }
 
 pub fn waiting(message: impl Into<String>) -> Condition {
-    Condition::new(SUCCEEDED, false, "ManagedClusterWaitForImporting", message)
+    Condition::new(SUCCEEDED, false, WAITING, message)
 }
 
 pub fn importing(message: impl Into<String>) -> Condition {
-    Condition::new(SUCCEEDED, false, "ManagedClusterImporting", message)
+    Condition::new(SUCCEEDED, false, IMPORTING, message)
 }
 
 pub fn imported() -> Condition {
@@ -225,4 +258,33 @@ fn annotations_that_cannot_be_honoured_stop_the_import() {
         "b"
     );
     assert!(terms(IMMEDIATE, "").unwrap().immediate && !terms(IMMEDIATE, "Completed").unwrap().immediate);
+}
+
+#[test]
+fn only_credentials_that_are_yet_to_be_used_bring_terms() {
+    let marked = |marks: &[(&str, &str)]| Meta {
+        annotations: marks.iter().map(|(name, value)| ((*name).into(), (*value).into())).collect(),
+        ..Meta::default()
+    };
+    let cluster = marked(&[(IMAGE, "old"), (SKIP_CHECK, "true")]);
+    let asked = |state| {
+        let credentials = marked(&[(IMMEDIATE, state), (IMAGE, "new"), (SKIP_CHECK, ""), (DISABLE, "")]);
+        as_asked(&cluster, Some(&credentials))
+    };
+    assert_eq!(asked(""), marked(&[(IMAGE, "new")]));
+    assert_eq!(asked("Completed"), cluster);
+    assert_eq!(as_asked(&cluster, Some(&marked(&[(IMMEDIATE, "")]))), cluster);
+}
+
+#[test]
+fn a_bootstrap_account_is_admitted_only_to_an_accepted_cluster_that_stays() {
+    let mut cluster = ManagedCluster::default();
+    cluster.spec.hub_accepts_client = true;
+    assert!(!admits(&cluster));
+    cluster.metadata.finalizers = FINALIZERS.map(Into::into).into();
+    assert!(admits(&cluster));
+    cluster.spec.hub_accepts_client = false;
+    assert!(!admits(&cluster));
+    (cluster.spec.hub_accepts_client, cluster.metadata.deletion_timestamp) = (true, Some(Default::default()));
+    assert!(!admits(&cluster));
 }

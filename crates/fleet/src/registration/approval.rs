@@ -125,6 +125,25 @@ mod tests {
     }
 
     #[test]
+    fn an_imports_account_gets_a_certificate_for_its_own_cluster_and_nothing_more() {
+        let (own, other) =
+            (crate::import::bundle::user("cluster1"), crate::import::bundle::user("cluster10"));
+        assert!(matches!(judge(&asked("a", &own), &[]), Verdict::Imported(_)));
+        assert_eq!(judge(&asked("a", &other), &[]), Verdict::Leave);
+        let mut foreign_signer = asked("a", &own);
+        foreign_signer.spec.signer_name = "kubernetes.io/kubelet-serving".into();
+        for mut request in [
+            csr("cluster10:a", &["cluster1"]),
+            csr("cluster1:a", &["cluster10"]),
+            csr("cluster1:a", &["cluster1", "cluster10"]),
+            foreign_signer,
+        ] {
+            request.spec.username = own.clone();
+            assert!(matches!(judge(&request, &[]), Verdict::Flawed(_)));
+        }
+    }
+
+    #[test]
     fn accepting_approves_one_agent_and_never_guesses() {
         let (a, b, stranger) =
             (asked("a", &bootstrap_user()), asked("b", &bootstrap_user()), asked("c", "someone"));

@@ -3,6 +3,7 @@
 //! After a grace period it is evicted, and what it applied is removed. But when most works vanish, or
 //! the hub has changed, the likelier story is an accident at the hub, so eviction is held until a
 //! person releases it. A hold stays even if new works later make the old ones a minority.
+//! No eviction removes the agent itself.
 
 use std::time::Duration;
 
@@ -11,9 +12,11 @@ use muster_api::Condition;
 use muster_api::condition::whole_seconds;
 use muster_api::names::annotation::{EVICTION, RELEASE_EVICTION};
 use muster_api::names::cluster::EVICTION_HELD;
-use muster_api::work::AppliedManifestWork;
+use muster_api::work::{AppliedManifestWork, AppliedResource};
 
 use super::record::Author;
+use crate::deploy::Side;
+use crate::import::bundle;
 use crate::sha256_hex;
 
 const HELD: &str = "held";
@@ -48,6 +51,14 @@ pub struct Observed<'a> {
     pub grace: Duration,
 }
 
+/// Whether an object stays when its record goes without its work. Deleting the Klusterlet's CRD
+/// uninstalls the agent, which only a hub that deletes that work may ask for.
+pub fn spares(record: &AppliedManifestWork, entry: &AppliedResource) -> bool {
+    bundle::is_record(record)
+        || entry.resource == muster_api::builtin::CRD.plural
+            && entry.name == Side::Agent.resource().to_string()
+}
+
 pub fn plan(Observed { cluster, author, records, released, grace }: Observed, now: Timestamp) -> Plan {
     let is_local = |record: &AppliedManifestWork| record.spec.hub_hash == author.hub_hash;
     let ours = || {
@@ -64,6 +75,8 @@ pub fn plan(Observed { cluster, author, records, released, grace }: Observed, no
     for (index, &(record, has_work)) in ours() {
         let (mark, started) = (record.metadata.annotation(EVICTION), record.status.eviction_start_time);
         let action = match (mark, started) {
+            // This deletes nothing, and as a second owner it would keep this hub from ever removing the agent.
+            _ if !is_local(record) && bundle::is_record(record) => Action::Evict,
             (Some(_), _) if has_work && is_local(record) => Action::Mark(None),
             (_, started) if (has_work && is_local(record)) || grace >= FOREVER => match started {
                 Some(_) => Action::Start(None),
@@ -195,6 +208,23 @@ mod tests {
         assert_eq!(world.at(9999, "abdefg", Some(&first)), "abcdefg");
         let second = world.id();
         assert_eq!((world.at(9999, "abdefg", Some(&second)), world.2), ("abdefg".into(), None));
+    }
+
+    #[test]
+    fn the_agent_is_spared_and_another_hubs_claim_on_it_is_dropped() {
+        let mut world = World::new("aYZ");
+        let crd = |name: &str| AppliedResource {
+            resource: "customresourcedefinitions".into(),
+            name: name.into(),
+            ..Default::default()
+        };
+        assert!(spares(&world.0[0], &crd("klusterlets.operator.open-cluster-management.io")));
+        assert!(!spares(&world.0[0], &crd("greetings.example.com")));
+        for record in &mut world.0[..2] {
+            record.metadata.labels.insert(crate::import::WORKS_LABEL.into(), "true".into());
+            assert!(spares(record, &AppliedResource::default()));
+        }
+        assert_eq!(world.at(0, "a", None), "aZ");
     }
 
     #[test]

@@ -1,8 +1,10 @@
 //! The import controller. It makes what a cluster needs to join, applies that where it has been given
 //! credentials, keeps the agent current through two works, and cleans up after the cluster.
 //!
-//! A cluster that joined by itself is left alone until someone asks for its import.
+//! A cluster that joined by itself is left alone until someone asks for its import. Credentials are
+//! vetted before anything follows from them, so an import that is refused changes only its condition.
 
+mod arrival;
 mod detach;
 mod images;
 pub mod install;
@@ -29,8 +31,8 @@ use muster_diagnose::redact;
 use muster_fleet::deploy::PULL_SECRET;
 use muster_fleet::import::stages::Stage;
 use muster_fleet::import::{
-    self, BOOTSTRAP_ONLY, CREATED_VIA, CREDENTIALS, FINALIZERS, IMMEDIATE, KEEP, Obstacle, SUCCEEDED,
-    Settings, Terms, WORKS_LABEL, bundle,
+    self, CREATED_VIA, CREDENTIALS, FINALIZERS, IMMEDIATE, KEEP, Obstacle, SUCCEEDED, Settings, Terms,
+    WORKS_LABEL, bundle,
 };
 use muster_fleet::registration::name_problem;
 use muster_runtime::{Cache, Change, Client, Discovery, Queue, Request, Result, Scope, jitter};
@@ -145,6 +147,13 @@ fn is_own(cluster: &ManagedCluster) -> bool {
     cluster.metadata.label("local-cluster").is_some_and(|value| value.eq_ignore_ascii_case("true"))
 }
 
+/// Whether the cluster has been imported, and nobody has asked for that again.
+fn is_settled(cluster: &ManagedCluster, credentials: Option<&Secret>) -> bool {
+    cluster.status.conditions.is_true(SUCCEEDED)
+        && !import::is_immediate(&cluster.metadata)
+        && !credentials.is_some_and(|secret| import::is_immediate(&secret.metadata))
+}
+
 impl Importer<'_> {
     async fn reconcile(&self, name: &str) -> Result<Option<Duration>> {
         match (name, self.clusters.get(&Key::global(name))?) {
@@ -165,7 +174,6 @@ impl Importer<'_> {
     async fn maintain(&self, cluster: Arc<ManagedCluster>) -> Result<Option<Duration>> {
         let name = &cluster.metadata.name.clone();
         let credentials = self.credentials.get(&Key::new(name, CREDENTIALS))?;
-        let asked = credentials.is_some() || is_own(&cluster) && !cluster.status.conditions.is_true(JOINED);
         let (settings, accepted) = (self.read_settings()?, cluster.status.conditions.is_true(ACCEPTED));
         let Some(settings) = settings.clone().filter(|_| accepted) else {
             let remedy = "Run `muster init --agent-image IMAGE` on the hub.";
@@ -179,34 +187,52 @@ impl Importer<'_> {
             }
             return Ok(None);
         };
-        if !import::is_imported(&cluster.metadata) && !asked && self.joins_by_itself(&cluster).await? {
-            return Ok(None);
+        let (credentials, claimed) = (credentials.as_deref(), import::is_imported(&cluster.metadata));
+        let asked = credentials.is_some()
+            || is_own(&cluster) && (claimed || !cluster.status.conditions.is_true(JOINED));
+        let wished = import::as_asked(&cluster.metadata, credentials.map(|secret| &secret.metadata));
+        let remote = match asked {
+            true => self.vet(&cluster, &wished, &settings, credentials).await.transpose(),
+            false => None,
+        };
+        let refusal = remote.as_ref().and_then(|remote| remote.as_ref().err());
+        if !claimed && (!asked || refusal.is_some()) && self.joins_by_itself(&cluster).await? {
+            match refusal {
+                Some(_) if self.is_overtaken(&cluster, credentials)? => {}
+                Some(refusal) => self.report(name, [refusal.clone()]).await?,
+                None => self.retract(&cluster).await?,
+            }
+            return Ok(refusal.map(|_| AFTER_FAILURE));
         }
-        let cluster = self.claim(cluster).await?;
+        let meta = if refusal.is_some() { cluster.metadata.clone() } else { wished };
+        let cluster = self.claim(cluster, meta).await?;
         let terms = match Terms::of(&cluster.metadata) {
             Ok(terms) => terms,
             Err(obstacle) => return self.report(name, [obstacle.condition()]).await.map(|()| None),
         };
-        self.import(&cluster, &settings, &terms, credentials.as_deref()).await
+        self.import(&cluster, &settings, &terms, credentials, remote).await
     }
 
+    /// `remote` is the way to the cluster or why there is none, if anything is to be applied there.
     async fn import(
         &self,
         cluster: &ManagedCluster,
         settings: &Settings,
         terms: &Terms,
         credentials: Option<&Secret>,
+        remote: Option<Result<Client, Condition>>,
     ) -> Result<Option<Duration>> {
-        let name = &cluster.metadata.name;
-        let insists =
-            terms.immediate || credentials.is_some_and(|secret| import::is_immediate(&secret.metadata));
-        let settled = cluster.status.conditions.is_true(SUCCEEDED) && !insists;
-        let choice = self.choose_image(cluster, settings, terms, settled).await?;
+        let (name, settled) = (&cluster.metadata.name, is_settled(cluster, credentials));
+        // Only an import that goes ahead takes a cluster out of the stages of an upgrade.
+        let staged = settled || cluster.status.conditions.is_true(JOINED) && !matches!(remote, Some(Ok(_)));
+        let choice = self.choose_image(cluster, settings, terms, staged).await?;
         let Some(image) = &choice.image else {
+            let refusal = remote.and_then(Result::err);
+            let recheck = if refusal.is_some() { AFTER_FAILURE } else { images::BAD_FOR };
             if !self.is_overtaken(cluster, credentials)? {
-                self.report(name, choice.conditions).await?;
+                self.report(name, choice.conditions.into_iter().chain(refusal)).await?;
             }
-            return Ok(Some(images::BAD_FOR));
+            return Ok(Some(recheck));
         };
         let bundle = match self.provide(name, settings, terms, image, !settled).await {
             Err(error) if !settled && !error.is_outage() && !error.is_conflict() => {
@@ -219,25 +245,22 @@ impl Importer<'_> {
             provided => provided?,
         };
 
-        let restores =
-            credentials.is_some_and(|secret| secret.metadata.label(BOOTSTRAP_ONLY) == Some("true"));
-        let may_apply = !terms.disabled && (credentials.is_some() || is_own(cluster));
-        let remote = match may_apply && (!settled || settings.sync || restores) {
-            true => Some(self.apply(cluster, settings, credentials, &bundle, restores).await),
-            false => None,
+        let remote = match remote {
+            Some(Ok(remote)) => Some(self.apply(name, remote, credentials, &bundle).await),
+            other => other,
         };
-        let work = self.works.get(&bundle::work_key(name))?;
-        let joined = cluster.status.conditions.is_true(AVAILABLE)
-            && work.is_some_and(|work| work.status.conditions.is_true(muster_api::names::work::AVAILABLE));
+        let reported = self.has_reported(cluster, image)?;
         let (condition, recheck) = match remote {
-            Some(Err(obstacle)) => (obstacle.condition(), AFTER_FAILURE),
-            Some(Ok(None)) => (import::importing("An earlier agent is still removing itself"), WATCHFUL),
-            _ if joined || settled => (import::imported(), choice.recheck),
-            Some(Ok(Some(remote))) => match remote::diagnose(&remote, image).await {
-                Ok(awaited) => (import::importing(awaited), WATCHFUL),
-                Err(obstacle) => (obstacle.condition(), AFTER_FAILURE),
-            },
-            None => {
+            Some(Err(refusal)) => (refusal, AFTER_FAILURE),
+            Some(Ok(remote)) if !settled => {
+                match self.awaited(cluster, &remote, settings, image, reported).await {
+                    Ok(None) => (import::imported(), choice.recheck),
+                    Ok(Some(awaited)) => (import::importing(awaited), WATCHFUL),
+                    Err(obstacle) => (obstacle.condition(), AFTER_FAILURE),
+                }
+            }
+            _ if reported || settled => (import::imported(), choice.recheck),
+            _ => {
                 let secret = bundle::secret_key(name);
                 let message = format!(
                     "Run `muster import {name}`, or apply crds.yaml and import.yaml of Secret {secret} there"
@@ -306,9 +329,8 @@ impl Importer<'_> {
         Ok(requests.iter().filter(is_recent).any(|csr| csr.spec.username != bundle::user(name)))
     }
 
-    /// The finalizers go on before anything that they would clean up.
-    async fn claim(&self, cluster: Arc<ManagedCluster>) -> Result<Arc<ManagedCluster>> {
-        let mut meta = cluster.metadata.clone();
+    /// The finalizers go on before anything that they would clean up. `meta` is what else the cluster is to have.
+    async fn claim(&self, cluster: Arc<ManagedCluster>, mut meta: Meta) -> Result<Arc<ManagedCluster>> {
         for finalizer in FINALIZERS {
             meta.finalizers = meta.finalizers_with(finalizer);
         }
@@ -317,8 +339,25 @@ impl Importer<'_> {
         if meta == cluster.metadata {
             return Ok(cluster);
         }
-        let patch = json!({"metadata": {"finalizers": meta.finalizers, "labels": meta.labels, "annotations": meta.annotations}});
+        let mut patch = json!({"metadata": {"finalizers": meta.finalizers, "labels": meta.labels}});
+        for name in cluster.metadata.annotations.keys().chain(meta.annotations.keys()) {
+            patch["metadata"]["annotations"][name] = json!(meta.annotations.get(name));
+        }
         self.clusters.write(&Request::amend(&*cluster, patch)).await
+    }
+
+    /// A cluster that joined by itself is not left with the verdict on credentials that were withdrawn.
+    async fn retract(&self, cluster: &ManagedCluster) -> Result<()> {
+        let mut conditions = cluster.status.conditions.clone();
+        if conditions
+            .get(SUCCEEDED)
+            .is_some_and(|it| [import::FAILED, import::WAITING].contains(&&*it.reason))
+        {
+            conditions.remove(SUCCEEDED);
+            let patch = json!({"status": {"conditions": conditions}});
+            self.clusters.write(&Request::amend(cluster, patch).status()).await?;
+        }
+        Ok(())
     }
 
     /// Looking at a cluster takes a while, so its conditions are read afresh.

@@ -1,31 +1,27 @@
-//! The one time that the hub dials a cluster: to install the agent, and to see why that does not join.
+//! The one time that the hub dials a cluster: to see whether it may be imported, and to install the agent.
 
 use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use muster_api::builtin::{CRD, NAMESPACE, SECRET};
+use muster_api::builtin::{CRD, NAMESPACE, SECRET, SERVICE_ACCOUNT};
 use muster_api::cluster::ManagedCluster;
 use muster_api::data::Secret;
 use muster_api::deploy::Klusterlet;
 use muster_api::names::cluster::AVAILABLE;
 use muster_api::names::place;
-use muster_api::{Key, Kind, Object};
+use muster_api::{Condition, Key, Kind, Meta, Object};
 use muster_diagnose::{input, redact};
-use muster_fleet::deploy::Side;
-use muster_fleet::deploy::status::Rollout;
-use muster_fleet::deploy::workload::Workload;
 use muster_fleet::digest;
 use muster_fleet::import::allegiance::Allegiance;
-use muster_fleet::import::bundle::Bundle;
+use muster_fleet::import::bundle::{self, Bundle};
 use muster_fleet::import::credentials::{single, vetted};
-use muster_fleet::import::{CREDENTIALS, Obstacle, Settings, TAKE_OVER};
+use muster_fleet::import::{self, CREDENTIALS, Obstacle, Settings, TAKE_OVER, Terms};
 use muster_runtime::apply::{self, InstallError};
-use muster_runtime::collect::Collector;
 use muster_runtime::kubeconfig::Access;
 use muster_runtime::{Client, Error, account};
 use serde_json::{Value, json};
 
-use super::Importer;
+use super::{Importer, is_settled};
 
 const FIRST_ANSWER: Duration = Duration::from_secs(15);
 /// Until the agent has joined, nothing else repairs what was applied.
@@ -33,18 +29,51 @@ const REAPPLY: Duration = Duration::from_secs(60);
 const AGAIN: &str = "Run `muster import` again with credentials that work.";
 
 impl Importer<'_> {
-    /// Applies the bundle, unless these credentials have applied it already. Without any, the cluster is the hub's own.
-    /// `None` says that it is too early.
-    pub(super) async fn apply(
+    /// The way to the cluster, if anything is to be applied there, or the condition that says why it may not be.
+    /// Without credentials it is the hub's own. `wished` is the cluster's metadata on this import's terms.
+    pub(super) async fn vet(
         &self,
         known: &ManagedCluster,
+        wished: &Meta,
         settings: &Settings,
         credentials: Option<&Secret>,
+    ) -> Result<Option<Client>, Condition> {
+        let failed = |error: Error| explain(&error).condition();
+        let (name, terms) = (&known.metadata.name, Terms::of(wished)?);
+        let restores = credentials.is_some_and(|secret| import::restores(&secret.metadata));
+        let settled = is_settled(known, credentials);
+        if terms.disabled || settled && !settings.sync && !restores {
+            return Ok(None);
+        }
+        let cluster = self.connect(credentials).await?;
+        check_rights(&cluster, credentials.is_none()).await?;
+        if is_being_cleared(&cluster).await.map_err(failed)? {
+            return Err(import::waiting("An earlier agent is still removing itself"));
+        }
+        let takes_over =
+            credentials.is_some_and(|secret| secret.metadata.annotation(TAKE_OVER) == Some("true"));
+        if !takes_over && !restores {
+            let found = self.allegiance(&cluster, name).await.map_err(failed)?;
+            found.check(name, &settings.server, known.status.conditions.is_true(AVAILABLE))?;
+        }
+        if !settled
+            && let Some(obstacle) = self.image_obstacle(name, settings, &terms).await.map_err(failed)?
+        {
+            return Err(obstacle.into());
+        }
+        Ok(Some(cluster))
+    }
+
+    /// Applies the bundle, unless these credentials have just done so.
+    pub(super) async fn apply(
+        &self,
+        name: &str,
+        cluster: Client,
+        credentials: Option<&Secret>,
         bundle: &Bundle,
-        bootstrap_only: bool,
-    ) -> Result<Option<Client>, Obstacle> {
-        let (name, cluster) = (&known.metadata.name, self.connect(credentials).await?);
-        let objects = if bootstrap_only { bundle.bootstrap_secret() } else { bundle.everything() };
+    ) -> Result<Client, Condition> {
+        let restores = credentials.is_some_and(|secret| import::restores(&secret.metadata));
+        let objects = if restores { bundle.bootstrap_secret() } else { bundle.everything() };
         let attempt = digest(&(credentials.map(|secret| &secret.metadata.resource_version), &objects));
         if self
             .applied
@@ -52,17 +81,7 @@ impl Importer<'_> {
             .get(name)
             .is_some_and(|(last, at)| *last == attempt && at.elapsed() < REAPPLY)
         {
-            return Ok(Some(cluster));
-        }
-        check_rights(&cluster, credentials.is_none()).await?;
-        if is_being_cleared(&cluster).await.map_err(|error| explain(&error))? {
-            return Ok(None);
-        }
-        let takes_over =
-            credentials.is_some_and(|secret| secret.metadata.annotation(TAKE_OVER) == Some("true"));
-        if !takes_over && !bootstrap_only {
-            let found = allegiance(&cluster, name).await.map_err(|error| explain(&error))?;
-            found.check(name, &settings.server, known.status.conditions.is_true(AVAILABLE))?;
+            return Ok(cluster);
         }
         apply::install(&cluster, objects).await.map_err(|error| match error {
             InstallError::Cluster(error) => explain(&error),
@@ -76,7 +95,21 @@ impl Importer<'_> {
         if last.is_none_or(|(last, _)| last != attempt) {
             tracing::info!("applied the agent's manifests to cluster {name} at {}", cluster.server());
         }
-        Ok(Some(cluster))
+        Ok(cluster)
+    }
+
+    pub(super) async fn allegiance(&self, cluster: &Client, name: &str) -> Result<Allegiance, Error> {
+        let read = async |name| cluster.get::<Secret>(SECRET, &Key::new(place::AGENT_NAMESPACE, name)).await;
+        let (bootstrap, identity) =
+            (read(place::BOOTSTRAP_SECRET).await?, read(place::IDENTITY_SECRET).await?);
+        // They are the cluster's, and no more to be trusted than its credentials.
+        let [given, used] = [&bootstrap, &identity].map(|secret| {
+            let text = secret.as_ref().and_then(|secret| secret.text("kubeconfig")).unwrap_or_default();
+            input::values("", text.as_bytes()).unwrap_or_default().into_iter().next().unwrap_or_default()
+        });
+        let account = self.client.get::<Object>(SERVICE_ACCOUNT, &bundle::account(name)).await?;
+        let joined_as = identity.and_then(|secret| secret.text("cluster-name"));
+        Ok(Allegiance::of(account.as_ref().map(|it| &*it.metadata.uid), &given, &used, joined_as))
     }
 
     pub(super) async fn connect(&self, credentials: Option<&Secret>) -> Result<Client, Obstacle> {
@@ -127,18 +160,6 @@ pub async fn access(kubeconfig: &Value, context: Option<&str>) -> Result<Access,
         .map_err(|_| ("its address, certificates or key are damaged".into(), AGAIN))
 }
 
-pub(super) async fn allegiance(cluster: &Client, name: &str) -> Result<Allegiance, Error> {
-    let read = async |secret, key| {
-        let found = cluster.get::<Secret>(SECRET, &Key::new(place::AGENT_NAMESPACE, secret)).await;
-        found.map(|found| found.and_then(|secret| secret.text(key)))
-    };
-    // That kubeconfig is the cluster's, and no more to be trusted than its credentials.
-    let text = read(place::BOOTSTRAP_SECRET, "kubeconfig").await?.unwrap_or_default();
-    let bootstrap =
-        input::values("", text.as_bytes()).unwrap_or_default().into_iter().next().unwrap_or_default();
-    Ok(Allegiance::of(name, &bootstrap, read(place::IDENTITY_SECRET, "cluster-name").await?))
-}
-
 /// A deployer that is leaving has the garbage collector delete its objects, and would take new ones with it.
 async fn is_being_cleared(cluster: &Client) -> Result<bool, Error> {
     let goes = |found: Object| {
@@ -169,39 +190,7 @@ async fn check_rights(cluster: &Client, is_own: bool) -> Result<(), Obstacle> {
     }
 }
 
-/// What the import is waiting for, or the cause that the diagnoser finds on the cluster.
-pub(super) async fn diagnose(cluster: &Client, image: &str) -> Result<String, Obstacle> {
-    let collector = Collector::new(cluster);
-    let deployer = Workload::deployer(Side::Agent, place::AGENT_NAMESPACE);
-    for key in [deployer.key, Workload::agent().key] {
-        let look = collector.rollout(&key).await.map_err(|error| explain(&error))?;
-        match look.rollout {
-            _ if look.image() != image => return not_deployed(cluster, &key).await,
-            Rollout::Stalled(cause, message) => return Err(Obstacle { cause, message }),
-            // A deployer that is only proving itself is at work already.
-            Rollout::Underway(what) if !look.is_serving() => return Ok(what),
-            _ => {}
-        }
-    }
-    Ok("The agent runs, and has yet to report".into())
-}
-
-async fn not_deployed(cluster: &Client, deployment: &Key) -> Result<String, Obstacle> {
-    let request = cluster.get::<Klusterlet>(Klusterlet::RESOURCE, &Key::global(Side::Agent.name())).await;
-    let request = request.map_err(|error| explain(&error))?.unwrap_or_default();
-    let current = request.status.observed_generation == request.metadata.generation;
-    match request.status.conditions.get("Applied").filter(|applied| current && applied.status == false.into())
-    {
-        Some(refusal) => Err(Obstacle::new(
-            "ManifestInvalid",
-            format!("The deployer cannot install the agent: {}", redact(&refusal.message)),
-            "Correct that on the cluster. The deployer keeps trying.",
-        )),
-        None => Ok(format!("Deployment {deployment} has yet to be given the image")),
-    }
-}
-
-fn explain(error: &Error) -> Obstacle {
+pub(super) fn explain(error: &Error) -> Obstacle {
     let said = redact(&error.to_string());
     match error {
         _ if error.code() == Some(401) => Obstacle::new(

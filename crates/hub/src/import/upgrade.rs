@@ -7,7 +7,7 @@ use muster_api::names::cluster::AVAILABLE;
 use muster_api::names::work::HEALTHY;
 use muster_api::{Condition, Truth};
 use muster_fleet::import::stages::{self, Member, State};
-use muster_fleet::import::{self, IMAGE, Settings, Terms, UP_TO_DATE, bundle};
+use muster_fleet::import::{self, IMAGE, Obstacle, Settings, Terms, UP_TO_DATE, bundle};
 use muster_runtime::Result;
 
 use super::{Importer, images, provide};
@@ -30,8 +30,7 @@ impl Importer<'_> {
     ) -> Result<Choice> {
         let name = &cluster.metadata.name;
         let pinned = !terms.pods.image.is_empty();
-        let (wanted, current) =
-            (if pinned { &terms.pods.image } else { &settings.image }, self.handed(name)?);
+        let (wanted, current) = (wanted(settings, terms), self.handed(name)?);
         let behind = |reason, message: String| {
             Condition::new(UP_TO_DATE, false, reason, format!("{wanted}: {message}"))
         };
@@ -53,10 +52,7 @@ impl Importer<'_> {
             };
             return choice(Some(wanted), report.filter(|_| settled).into_iter().collect(), provide::RECHECK);
         }
-        if !terms.skip_check
-            && let Some(obstacle) =
-                self.checks.obstacle(wanted, settings, self.read_logins()?.as_deref()).await
-        {
+        if let Some(obstacle) = self.image_obstacle(name, settings, terms).await? {
             let refusal = behind("UpgradeFailed", format!("{}: {}", obstacle.cause, obstacle.message));
             return match settled {
                 true => choice(current.as_ref(), vec![refusal], images::BAD_FOR),
@@ -77,6 +73,20 @@ impl Importer<'_> {
             None => behind("Waiting", "other clusters go first".into()),
         };
         choice(current.as_ref(), vec![held], provide::RECHECK)
+    }
+
+    /// Why the cluster cannot be handed the image that it is to have, unless it has been already.
+    pub(super) async fn image_obstacle(
+        &self,
+        name: &str,
+        settings: &Settings,
+        terms: &Terms,
+    ) -> Result<Option<Obstacle>> {
+        let image = wanted(settings, terms);
+        if terms.skip_check || self.handed(name)?.as_ref() == Some(image) {
+            return Ok(None);
+        }
+        Ok(self.checks.obstacle(image, settings, self.read_logins()?.as_deref()).await)
     }
 
     /// Wakes the clusters whose turn has come, and all that wait when the upgrade halts or goes on.
@@ -136,6 +146,10 @@ impl Importer<'_> {
         };
         Ok((state, health))
     }
+}
+
+fn wanted<'a>(settings: &'a Settings, terms: &'a Terms) -> &'a String {
+    if terms.pods.image.is_empty() { &settings.image } else { &terms.pods.image }
 }
 
 /// Whether the cluster has been seen to run this image well.

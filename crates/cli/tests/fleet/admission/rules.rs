@@ -146,6 +146,12 @@ fn table() -> Vec<(Request, &'static str)> {
         ],
     );
 
+    add(
+        "system:serviceaccount:open-cluster-management-hub:muster-hub",
+        &[],
+        &[(change(KEYED, annotations(json!({AGENT_KEY: "other"}))), "")],
+    );
+
     // These are entitled too, to show that no right lifts their limits.
     let owner = json!({"apiVersion": "v1", "kind": "Namespace", "name": "default", "uid": "1"});
     let retain = "open-cluster-management.io/retain-namespace";

@@ -1,6 +1,6 @@
 //! The deployer, from where upstream's operator has left off.
 
-use muster_api::builtin::{DEPLOYMENT, SECRET};
+use muster_api::builtin::{CLUSTER_ROLE, DEPLOYMENT, SECRET};
 use muster_api::names::place::{AGENT_NAMESPACE, BOOTSTRAP_NAMESPACE as HOME, HUB_NAMESPACE};
 use muster_fleet::deploy::Side;
 use muster_runtime::Scope;
@@ -110,6 +110,22 @@ pub async fn requests(rig: &Rig) {
     ask(json!({"registrationConfiguration": null}), "True").await;
     assert!(pod().await["nodeSelector"].is_null());
 
+    // A second one, with the finalizer that upstream's operator gives each, takes nothing with it.
+    let mut second = request(Side::Agent, "second", json!({"clusterName": "other"}));
+    second["metadata"]["finalizers"] = json!(Side::Agent.finalizers());
+    cluster.apply(&second).await;
+    cluster.until_state(klusterlets, "second", "Applied", "False/AlreadyDeployed").await;
+    muster(cluster, "uninstall agent").await.says(1, &["kubectl delete klusterlet second"]);
+    let agent = async || {
+        let identity = cluster.get(SECRET, &format!("{AGENT_NAMESPACE}/hub-kubeconfig-secret")).await;
+        let pods = cluster.get(DEPLOYMENT, &format!("{AGENT_NAMESPACE}/klusterlet-agent")).await;
+        [identity, pods].map(|it| it["metadata"]["uid"].as_str().unwrap().to_owned())
+    };
+    let before = agent().await;
+    cluster.delete(klusterlets, "second").await;
+    cluster.until_gone(klusterlets, "second").await;
+    assert_eq!(agent().await, before);
+
     // The hub's own cluster gets an agent that is hosted on this one.
     let secret = |name: &str, kubeconfig: String| json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"namespace": "guest", "name": name}, "stringData": {"kubeconfig": kubeconfig}});
     let hub = &rig.hub.access;
@@ -142,4 +158,44 @@ pub async fn requests(rig: &Rig) {
     for role in ["hub", "agent"] {
         rig.kill(&format!("muster-{role}-deployer")).await;
     }
+}
+
+/// The managed cluster, which has a hub by now, gets one whose pods are on the other.
+pub async fn hosted_hub(rig: &Rig) {
+    let (host, cluster, managers) = (&rig.hub, &rig.cluster, Side::Hub.resource());
+    let deployer = start_deployer(rig, host, "hub", HOME).await;
+    let kubeconfig = cluster.access.endpoint.kubeconfig("u", cluster.access.user.clone());
+    let metadata = json!({"namespace": "lodger", "name": "external-hub-kubeconfig"});
+    let webhook = json!({"registrationWebhookConfiguration": {"address": "lodger.example", "port": 8443}});
+    for object in [
+        namespace("lodger"),
+        json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"kubeconfig": kubeconfig}}),
+        request(Side::Hub, "lodger", json!({"deployOption": {"mode": "Hosted", "hosted": webhook}})),
+    ] {
+        host.apply(&object).await;
+    }
+    host.until_state(managers, "lodger", "Applied", "True").await;
+    let pod = host.get(DEPLOYMENT, "lodger/lodger-registration-controller").await["spec"]["template"]["spec"]
+        .take();
+    assert!(
+        pod["containers"][0]["args"].to_string().contains("--webhook-url=https://lodger.example:8443"),
+        "{pod}"
+    );
+    let access: muster_api::data::Secret =
+        serde_json::from_value(host.get(SECRET, "lodger/muster-access").await).unwrap();
+    let as_pod = cluster.as_user(json!({"token": access.text("token")})).await;
+    assert!(as_pod.get(CLUSTER, &rig.name).await.is_object());
+    assert!(as_pod.client.list::<Value>(&Scope::all(SECRET)).await.is_err());
+
+    host.delete(managers, "lodger").await;
+    host.until_gone(managers, "lodger").await;
+    assert!(
+        deployments(host, "lodger").await.is_empty()
+            && host.get(SECRET, "lodger/muster-access").await.is_null()
+    );
+    assert!(
+        cluster.get(CLUSTER_ROLE, "muster:hub").await.is_null()
+            && host.get(CLUSTER_ROLE, "muster:hub").await.is_object()
+    );
+    rig.kill(&deployer).await;
 }
