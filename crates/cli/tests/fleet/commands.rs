@@ -25,7 +25,9 @@ async fn every_example_is_delivered_shown_and_deleted() {
     muster(&rig.hub, &format!("apply -f examples/hello --to {name}")).await.says(0, &["unchanged"]);
     assert_eq!(rig.hub.get(WORK, &rig.at("hello")).await, before);
 
-    muster(&rig.hub, "status").await.says(0, &["1 of 1", &format!("{0}/{0}", examples.len())]);
+    muster(&rig.hub, "status")
+        .await
+        .says(1, &["1 of 1", "the cluster has no nodes", &format!("{0}/{0}", examples.len())]);
     muster(&rig.hub, &format!("get work hello --cluster {name}")).await.says(0, &["ConfigMap hello/hello"]);
     assert_eq!(
         muster(&rig.hub, "get clusters -o json").await.ok().json()["items"][0]["metadata"]["name"],

@@ -176,7 +176,7 @@ async fn relay(listener: &TcpListener, server: &str) {
 #[tokio::test]
 async fn a_missing_claim_is_named_a_sound_operator_passes_and_neither_leaves_a_trace() {
     let scene = Scene::new("trial").await;
-    let image = scene.push("trial-operator:1", &tls_image()).await;
+    let image = scene.push("operator:1", &tls_image()).await;
     let mut claiming = bundle("trial-claim", "1.0.0", BUSYBOX, IDLE);
     claiming.pod()["volumes"] = json!([{"name": "v", "persistentVolumeClaim": {"claimName": "meta-backup"}}]);
     let sound = ["1.0.0", "1.1.0"].map(|version| {
@@ -254,7 +254,8 @@ async fn a_missing_claim_is_named_a_sound_operator_passes_and_neither_leaves_a_t
 async fn an_audit_that_is_killed_at_any_step_is_cleaned_up() {
     const WRITES: &[&str] = &["method=POST", "method=PATCH"];
     let scene = Scene::new("killed").await;
-    let image = scene.push("killed-operator:1", &tls_image()).await;
+    // A pod's status may show any name that its image has, so this one must not look like a trace.
+    let image = scene.push("operator:2", &tls_image()).await;
     let steps: [&[&str]; 4] = [&["creating operands"], &["upgrading"], &["cleaning up"], &["method=DELETE"]];
     // From the record to the last object of the bundle, and then each later step.
     let moments: Vec<_> =

@@ -186,7 +186,9 @@ async fn a_hub_in_pods_imports_upgrades_and_detaches_a_cluster_and_explains_bad_
     site.import("").await.says(0, &["edge is imported"]);
     assert!(hub.get(SECRET, "edge/auto-import-secret").await.is_null());
     site.muster("apply -f examples/hello --to edge", None).await.ok();
-    let (workload, old) = (edge.get(CONFIG_MAP, "hello/hello").await, site.agents().await);
+    let ready = async || Some(site.agents().await).filter(|it| !it.is_empty()).ok_or("none is");
+    let (workload, old) =
+        (edge.get(CONFIG_MAP, "hello/hello").await, eventually("the agent to be ready", ready).await);
     assert_eq!(old[0].0, first);
 
     let upgrade = async |image: &str| site.muster(&format!("upgrade agents --image {image}"), None).await;

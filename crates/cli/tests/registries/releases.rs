@@ -45,7 +45,7 @@ fn marked(name: &str, annotation: &str, value: &str) -> Value {
 /// Its pods cannot be made, since their ServiceAccount does not exist.
 fn stuck(kind: &Resource, namespace: &str, name: &str) -> Value {
     let labels = json!({"app": name});
-    let pod = json!({"serviceAccountName": "absent", "containers": [{"name": "main", "image": "none"}]});
+    let pod = json!({"serviceAccountName": "absent", "containers": [{"name": "main", "image": "127.0.0.1:1/none"}]});
     json!({"apiVersion": kind.api_version(), "kind": kind.kind, "metadata": {"namespace": namespace, "name": name},
            "spec": {"selector": {"matchLabels": labels}, "template": {"metadata": {"labels": labels}, "spec": pod}}})
 }
@@ -428,7 +428,9 @@ async fn a_crd_and_a_job_are_waited_for_and_the_job_runs_once(platform: &Platfor
     platform.until_state(CRD, "rivals.a.example.com", "Established", "True").await;
     let mut job = stuck(JOB, "platform", "migrate");
     job["spec"] = json!({"managedBy": "example.com/test", "ttlSecondsAfterFinished": 600, "template": job["spec"]["template"]});
-    job["spec"]["template"]["spec"]["restartPolicy"] = "Never".into();
+    let pod = &mut job["spec"]["template"]["spec"];
+    pod["restartPolicy"] = "Never".into();
+    pod["containers"][0]["image"] = platform.stage.push("migrate:1", &Image::new()).await.into();
     let (_, image) =
         platform.build("1.4.2", &[definition("carts"), job, marked("plain", "a", "b")], "").await;
     let dropped = json!({"name": "dropped", "annotations": {"muster.dev/keep-status": "true"}});

@@ -44,9 +44,14 @@ fn each_cause_has_a_case() {
     let cases = all();
     // These need a host-port registry, and are tested with it.
     let of_registry = [Cause::PortUnregistered, Cause::PortOutOfRange, Cause::PortOwnedByAnother];
+    // No rule finds these: the installer and audits conclude them.
+    let of_releases = [Cause::ReleaseRefused, Cause::OperatorNotReady];
+    let of_bundles = [Cause::BundleUnsupported, Cause::CrdUpgradeUnsafe];
+    let of_audits = [Cause::ReportsFailure, Cause::WaitTimedOut, Cause::Interrupted, Cause::LeftBehind];
+    let elsewhere = [&of_registry[..], &of_releases, &of_bundles, &of_audits].concat();
     let untested: Vec<_> = Cause::ALL
         .iter()
-        .filter(|cause| !of_registry.contains(cause))
+        .filter(|cause| !elsewhere.contains(cause))
         .filter(|cause| cases.iter().all(|(_, truth, _)| truth.cause != cause.code()))
         .collect();
     assert!(untested.is_empty(), "{untested:?}");

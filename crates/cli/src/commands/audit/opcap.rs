@@ -2,6 +2,7 @@
 
 use std::path::Path;
 
+use muster_api::release::names::SINGLETON;
 use muster_api::release::version::ClusterVersion;
 use muster_api::{Key, Kind};
 use muster_audit::{Audit, Ending, OperandResult, Stage};
@@ -18,13 +19,10 @@ const OPERANDS: &str = "operand_install_report.json";
 /// OpenShift's, or on another cluster that of Kubernetes.
 pub async fn os_version(client: &Client) -> Result<String, Problem> {
     let kubernetes: Value = client.ask(&Request::path("/version")).await?;
-    let openshift: Value = client
-        .get(ClusterVersion::RESOURCE, &Key::global("version"))
-        .await
-        .ok()
-        .flatten()
-        .unwrap_or_default();
-    let versions = [text(&openshift, "/status/desired/version"), text(&kubernetes, "/gitVersion")];
+    let openshift: Option<ClusterVersion> =
+        client.get(ClusterVersion::RESOURCE, &Key::global(SINGLETON)).await.ok().flatten();
+    let desired = openshift.filter(ClusterVersion::is_foreign).map(|it| it.status.desired.version);
+    let versions = [desired.as_deref().unwrap_or_default(), text(&kubernetes, "/gitVersion")];
     Ok(versions.into_iter().find(|version| !version.is_empty()).unwrap_or("unknown").into())
 }
 

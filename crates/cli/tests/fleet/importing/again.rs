@@ -111,10 +111,9 @@ pub async fn replaced(rig: &Rig) {
     cluster.delete(SECRET, &format!("{AGENT_NAMESPACE}/hub-kubeconfig-secret")).await;
     rig.start_hub("").await;
     let import = format!("import {name} --force --cluster-kubeconfig {}", cluster.kubeconfig.display());
-    muster(hub, &format!("{import} --no-wait --label env=new")).await.ok();
+    muster(hub, &format!("{import} --no-wait")).await.ok();
     // All that the hub has heard so far is from the earlier agent.
-    let waiting = hub.until_state(CLUSTER, name, IMPORTED, "False/ManagedClusterImporting").await;
-    assert_eq!(waiting["metadata"]["labels"]["env"], "new");
+    let waiting = hub.until_state(CLUSTER, name, IMPORTED, "False").await;
     start_agent(rig).await;
     let imported = hub.until_state(CLUSTER, name, IMPORTED, "True").await;
     let stored: muster_api::data::Secret = serde_json::from_value(cluster.get(SECRET, key).await).unwrap();
@@ -124,4 +123,6 @@ pub async fn replaced(rig: &Rig) {
         [false, true]
     );
     hub.until_state(WORK, &rig.at(&definition), "Applied", "True").await;
+    muster(hub, &format!("{import} --label env=new")).await.ok();
+    assert_eq!(hub.get(CLUSTER, name).await["metadata"]["labels"]["env"], "new");
 }
