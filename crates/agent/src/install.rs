@@ -115,6 +115,8 @@ pub fn objects() -> Vec<Value> {
 fn reporting_rules() -> Vec<Value> {
     vec![
         rule("", &["nodes", "namespaces"], READ),
+        // Add-ons show by these that they are alive.
+        rule("coordination.k8s.io", &["leases"], READ),
         // To explain a claim that gets no volume. The rest that the diagnoser reads comes with `admin`.
         rule("storage.k8s.io", &["storageclasses"], &["get", "list"]),
         // To check a work that asks for it.

@@ -1,10 +1,11 @@
 //! The agent of a managed cluster, and its installation.
 //!
 //! The agent dials the hub, never the reverse. It first gets an identity there ([`identity`]), and then
-//! runs a *session*: it keeps that identity fresh, reports on its cluster ([`presence`]) and carries out
-//! works ([`work`]). A change of settings, or a move to another hub, starts a new session. Nothing that
+//! runs a *session*: it keeps that identity fresh, reports on its cluster ([`presence`]), carries out
+//! works ([`work`]) and looks after [`addons`]. A change of settings, or a move to another hub, starts a new session. Nothing that
 //! happens to a session touches what the works have applied.
 
+mod addons;
 mod identity;
 pub mod install;
 mod presence;
@@ -22,7 +23,7 @@ use muster_runtime::health::Health;
 use muster_runtime::leader::Election;
 use tokio_util::sync::CancellationToken;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Options {
     pub lease_duration: Duration,
     /// How long what a vanished work applied is kept.
@@ -31,6 +32,8 @@ pub struct Options {
     pub cluster_name: Option<String>,
     /// Overrides the stored ID.
     pub agent_id: Option<String>,
+    /// The cluster that runs the pods of hosted add-ons.
+    pub hosting: Option<Client>,
 }
 
 /// Runs the agent until `stop`. `cluster` is a client of the managed cluster.

@@ -22,7 +22,7 @@ use tokio_util::sync::CancellationToken;
 use crate::identity::{Enrolment, Keeper, Vault};
 use crate::presence::{Description, Presence};
 use crate::settings::{Settings, bootstrap_secret};
-use crate::{Options, own, wait_for, work};
+use crate::{Options, addons, own, wait_for, work};
 
 const FAILOVER_CHECK: Duration = Duration::from_secs(2);
 
@@ -37,13 +37,15 @@ pub struct Link<'a> {
     pub notices: &'a Notices,
 }
 
-/// What passes between the works and the cluster's status.
+/// What passes between the cluster's status and the other parts.
 #[derive(Default)]
 pub struct Notices {
     /// The evictions that are held, once that is known.
     pub held: watch::Sender<Option<Option<Condition>>>,
     /// The ID that the hub's administrator has released.
     pub released: watch::Sender<Option<String>>,
+    /// The hub has not given the cluster up for silent.
+    pub in_touch: watch::Sender<bool>,
 }
 
 struct Agent<'a> {
@@ -175,6 +177,7 @@ impl Agent<'_> {
         tokio::select! {
             () = apart(Box::pin(keeper.run())) => {}
             () = apart(Box::pin(presence.run())) => {}
+            () = apart(Box::pin(addons::run(link, &keeper, self.options.hosting.as_ref()))) => {}
             () = Box::pin(work::run(link, self.options.eviction_grace, self.stop)) => {}
         }
         Ok(())

@@ -3,9 +3,10 @@
 use std::collections::BTreeMap;
 
 use muster_api::Kind;
+use muster_api::addon::KubeClientDriver;
 use muster_api::cluster::ManagedCluster;
 use muster_api::data::ConfigMap;
-use muster_api::deploy::KlusterletSpec;
+use muster_api::deploy::{AddOnDriver, KlusterletSpec};
 use muster_api::names::{annotation, place};
 use muster_fleet::deploy::wish::bootstrap_secrets;
 use muster_fleet::registration::claims;
@@ -44,6 +45,12 @@ pub struct Settings {
     pub credential_seconds: Option<u64>,
     pub claim_limit: usize,
     pub reserved_claim_suffixes: Vec<String>,
+    /// How add-ons prove who they are. Unset, as the agent itself does.
+    pub addon_auth: Option<KubeClientDriver>,
+    /// Unset, their tokens last a year.
+    pub addon_token_seconds: Option<u64>,
+    /// The hub's address for pods, where the agent runs elsewhere and has another.
+    pub addon_server: Option<String>,
 }
 
 impl Default for Settings {
@@ -59,6 +66,9 @@ impl Default for Settings {
             credential_seconds: None,
             claim_limit: claims::DEFAULT_LIMIT,
             reserved_claim_suffixes: Vec::new(),
+            addon_auth: None,
+            addon_token_seconds: None,
+            addon_server: None,
         }
     }
 }
@@ -75,10 +85,20 @@ impl Settings {
         }
     }
 
+    /// A hub that cannot sign for the agent cannot sign for its add-ons either.
+    pub fn addon_driver(&self) -> KubeClientDriver {
+        self.addon_auth.unwrap_or(if self.auth == Auth::Token {
+            KubeClientDriver::Token
+        } else {
+            KubeClientDriver::Csr
+        })
+    }
+
     /// These settings as a Klusterlet would have them. What it has no field for stays.
     pub fn asked_by(self, spec: &KlusterletSpec) -> Self {
         let registration = &spec.registration_configuration;
         let claims = registration.cluster_claim_configuration.clone().unwrap_or_default();
+        let addons = &registration.add_on_kube_client_registration_driver;
         let timeout = registration.bootstrap_kube_configs.local_secrets_config.hub_connection_timeout_seconds;
         let (hubs, failover_seconds) = match bootstrap_secrets(spec).len() {
             0 => (self.hubs, self.failover_seconds),
@@ -99,6 +119,8 @@ impl Settings {
                 .filter(|it| *it > 0),
             claim_limit: claims.max_custom_cluster_claims.try_into().unwrap_or_default(),
             reserved_claim_suffixes: claims.reserved_cluster_claim_suffixes,
+            addon_auth: addons.auth_type,
+            addon_token_seconds: u64::try_from(addons.token.expiration_seconds).ok().filter(|it| *it > 0),
             ..self
         }
     }
@@ -110,6 +132,7 @@ impl Settings {
             "externalServerURLs": self.client_urls.iter().map(|url| json!({"url": url})).collect::<Value>(),
             "registrationConfiguration": {
                 "clusterLabels": self.labels,
+                "addOnKubeClientRegistrationDriver": AddOnDriver { auth_type: self.addon_auth, ..AddOnDriver::default() },
                 "clientCertExpirationSeconds": self.credential_seconds.unwrap_or_default().min(i32::MAX as u64),
                 "clusterClaimConfiguration": {
                     "maxCustomClusterClaims": self.claim_limit,

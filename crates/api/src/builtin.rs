@@ -14,6 +14,7 @@ pub const LEASE: &Resource = &Resource::namespaced("coordination.k8s.io", "v1", 
 pub const CLUSTER_ROLE: &Resource = &Resource::cluster_scoped(RBAC, "v1", "ClusterRole", "clusterroles");
 pub const CLUSTER_ROLE_BINDING: &Resource =
     &Resource::cluster_scoped(RBAC, "v1", "ClusterRoleBinding", "clusterrolebindings");
+pub const ROLE: &Resource = &Resource::namespaced(RBAC, "v1", "Role", "roles");
 pub const ROLE_BINDING: &Resource = &Resource::namespaced(RBAC, "v1", "RoleBinding", "rolebindings");
 pub const CSR: &Resource = &Resource::cluster_scoped(
     "certificates.k8s.io",

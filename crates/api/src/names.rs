@@ -77,7 +77,8 @@ pub mod annotation {
     pub const CHECK: &str = "muster.dev/check";
     /// `repair`, or only `report`.
     pub const DRIFT: &str = "muster.dev/drift";
-    /// The works of the same cluster, or the replica sets that made them, that must be healthy first.
+    /// The works of the same cluster, or the replica sets that made them, that must be healthy first. On a
+    /// ClusterManagementAddOn, the add-ons that must be.
     pub const AFTER: &str = "muster.dev/after";
     /// On a Placement: `true` leaves it and its decisions to another scheduler.
     pub const SCHEDULING_DISABLE: &str = "cluster.open-cluster-management.io/experimental-scheduling-disable";

@@ -109,6 +109,9 @@ causes! {
     ClusterUnavailable "cluster-unavailable" Link Other,
     PlacementUnsatisfied "placement-unsatisfied" Link Other,
     EvictionHeld "eviction-held" Link Other,
+    ConfigurationUnsupported "configuration-unsupported" Root Other,
+    DependencyMissing "dependency-missing" Root Other,
+    DependencyCycle "dependency-cycle" Root Other,
 
     CatalogUnavailable "catalog-unavailable" Link Other,
     ResolutionFailed "resolution-failed" Link Other,

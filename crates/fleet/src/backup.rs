@@ -5,6 +5,7 @@
 
 use std::collections::{BTreeSet, HashMap};
 
+use muster_api::addon::names::label::MADE;
 use muster_api::names::label::REPLICA_SET;
 use muster_api::names::place;
 use serde::{Deserialize, Serialize};
@@ -53,7 +54,7 @@ fn text<'a>(object: &'a Value, field: &str) -> &'a str {
 
 pub fn is_derived(object: &Value) -> bool {
     let made_by_hub =
-        [REPLICA_SET, WORKS_LABEL].iter().any(|label| object["metadata"]["labels"][label].is_string());
+        [REPLICA_SET, WORKS_LABEL, MADE].iter().any(|label| object["metadata"]["labels"][label].is_string());
     DERIVED.iter().any(|kind| object["kind"] == *kind) || object["kind"] == "ManifestWork" && made_by_hub
 }
 

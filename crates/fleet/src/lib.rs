@@ -1,8 +1,9 @@
-//! Decisions about registration and works.
+//! Decisions about registration, works, placement, rollouts and add-ons.
 //!
 //! Everything here is a function from observed state and a given time to what should be written.
 //! There is no client, clock or randomness.
 
+pub mod addon;
 pub mod admission;
 pub mod apply;
 pub mod backup;

@@ -92,10 +92,11 @@ fn objects() -> Vec<Value> {
         .concat(),
     );
     objects.extend(crate::import::install::rights());
+    objects.extend(crate::addons::install::rights());
     objects
 }
 
-/// These hold neither `escalate` nor `bind`, and no Secrets. Admission and importing add a few rights on named objects.
+/// These hold neither `escalate` nor `bind`, and no Secrets. Admission, importing and add-ons add their own.
 fn hub_rules() -> Vec<Value> {
     let mut rules = delegated_rules();
     rules.extend([

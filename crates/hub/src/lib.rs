@@ -3,6 +3,7 @@
 //! The elected process runs them all over one cache each of ManagedClusters, sets and bindings. Each has
 //! its own queue, and is woken only by the changes that concern it.
 
+mod addons;
 pub mod admission;
 pub mod approval;
 mod clusters;
@@ -75,10 +76,11 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
     let grouping = sets::Waker::new();
     let placing = placement::Waker::new();
     let rolling = rollouts::Waker::new();
+    let offering = addons::Waker::new();
     let clusters = Cache::<ManagedCluster>::new(client, Scope::all(ManagedCluster::RESOURCE)).on_change({
         let (membership, grouping, placing) = (membership.clone(), grouping.clone(), placing.clone());
         let census = options.census.clone();
-        let rolling = rolling.clone();
+        let (rolling, offering) = (rolling.clone(), offering.clone());
         let importing = importing.clone();
         move |change| {
             if change.new.is_none() {
@@ -89,6 +91,7 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
             grouping.cluster(&change);
             placing.cluster(&change);
             rolling.cluster(&change);
+            offering.cluster(&change);
         }
     });
     let clusters = Arc::new(clusters);
@@ -109,18 +112,20 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
             }
         });
     let placements = Cache::<Placement>::new(client, Scope::all(Placement::RESOURCE)).on_change({
-        let (placing, rolling) = (placing.clone(), rolling.clone());
+        let (placing, rolling, offering) = (placing.clone(), rolling.clone(), offering.clone());
         move |change| {
             placing.placement(&change);
             rolling.placement(&change);
+            offering.placement(&change);
         }
     });
     let decisions =
         Cache::new(client, Scope::all(PlacementDecision::RESOURCE)).index_by(placement::owner).on_change({
-            let (placing, rolling) = (placing.clone(), rolling.clone());
+            let (placing, rolling, offering) = (placing.clone(), rolling.clone(), offering.clone());
             move |change| {
                 placing.decision(&change);
                 rolling.decision(&change);
+                offering.decision(&change);
             }
         });
     let scores = Cache::new(client, Scope::all(AddOnPlacementScore::RESOURCE)).on_change({
@@ -158,6 +163,15 @@ async fn lead(client: &Client, options: &Options, health: &Health, stop: &Cancel
             apart(Box::pin(
                 rollouts::Rollouts {
                     waker: &rolling,
+                    clusters: &clusters,
+                    placements: &placements,
+                    decisions: &decisions
+                }
+                .run(client, health, stop)
+            )),
+            apart(Box::pin(
+                addons::AddOns {
+                    waker: &offering,
                     clusters: &clusters,
                     placements: &placements,
                     decisions: &decisions

@@ -8,6 +8,7 @@ pub mod account;
 pub mod apply;
 mod backoff;
 mod cache;
+pub mod certificate;
 mod client;
 pub mod collect;
 mod discovery;

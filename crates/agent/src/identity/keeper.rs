@@ -14,8 +14,9 @@ use muster_fleet::registration::census::certificate_condition;
 use muster_fleet::registration::grants::Part;
 use muster_fleet::registration::subject::renewal_time;
 use muster_fleet::registration::trust::{self, Bundle};
+use muster_runtime::kubeconfig::Endpoint;
 use muster_runtime::{Backoff, Cache, Client, Request, Result, Scope, account, jitter, persist};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 use tokio::time::sleep;
 
 use super::{Enrolment, Identity, Proof, Term, Trust};
@@ -39,12 +40,15 @@ pub struct Keeper<'a> {
     learned: Notify,
     /// The conditions have changed.
     pub news: Notify,
+    /// The way to the hub, for add-ons.
+    pub endpoint: watch::Sender<Endpoint>,
 }
 
 impl<'a> Keeper<'a> {
     pub fn new(enrolment: &'a Enrolment<'a>, hub: &'a Client, identity: Identity) -> Self {
         let (changing, failure, learned, news) = Default::default();
-        Self { enrolment, hub, identity: identity.into(), changing, failure, learned, news }
+        let endpoint = watch::Sender::new(identity.way());
+        Self { enrolment, hub, identity: identity.into(), changing, failure, learned, news, endpoint }
     }
 
     pub async fn run(&self) {
@@ -223,6 +227,7 @@ impl<'a> Keeper<'a> {
         {
             self.hub.switch_to(&after)?;
         }
+        self.endpoint.send_replace(identity.way());
         self.identity.replace(identity);
         self.news.notify_one();
         Ok(())

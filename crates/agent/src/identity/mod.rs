@@ -2,7 +2,7 @@
 
 mod enrolment;
 mod keeper;
-mod signing;
+pub mod signing;
 mod vault;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -73,7 +73,12 @@ impl Identity {
             Proof::Token(token) => json!({"token": token}),
             Proof::Supplied(user) => user.clone(),
         };
-        Access::new(&self.trust.widen(&self.endpoint), user).await
+        Access::new(&self.way(), user).await
+    }
+
+    /// The hub, with all the authorities that it is trusted by.
+    fn way(&self) -> Endpoint {
+        self.trust.widen(&self.endpoint)
     }
 }
 

@@ -62,9 +62,13 @@ impl<'a> Presence<'a> {
     ) -> Self {
         let queue = Queue::new("cluster");
         let scope = Scope::one(ManagedCluster::RESOURCE, &Key::global(&link.settings.cluster_name));
-        let own = Cache::new(link.hub, scope).on_change({
-            let queue = queue.clone();
+        let own = Cache::<ManagedCluster>::new(link.hub, scope).on_change({
+            let (queue, in_touch) = (queue.clone(), link.notices.in_touch.clone());
             move |change| {
+                let heard = change
+                    .new
+                    .is_some_and(|it| it.status.conditions.status(AVAILABLE) != Some(Truth::Unknown));
+                in_touch.send_if_modified(|old| std::mem::replace(old, heard) != heard);
                 if !change.own {
                     [HEARTBEAT, STATUS].into_iter().for_each(|key| queue.add(key));
                 }

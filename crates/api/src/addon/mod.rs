@@ -4,7 +4,9 @@
 //! Both are served in two versions and stored in v1alpha1. Types that the versions share are here.
 
 mod convert;
+pub mod names;
 mod parts;
+pub mod template;
 pub mod v1alpha1;
 pub mod v1beta1;
 

@@ -80,7 +80,7 @@ model! {
         optional configs: Vec<AddOnConfig>,
         /// Where the add-on should run on the managed cluster. `status.namespace` takes precedence.
         #[schemars(length(max = 63), pattern(DNS_LABEL))]
-        defaulted install_namespace: String = "open-cluster-management-agent-addon".into(),
+        defaulted install_namespace: String = super::names::DEFAULT_NAMESPACE.into(),
     }
 
     /// The state of the add-on on this cluster.

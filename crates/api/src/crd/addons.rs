@@ -1,10 +1,10 @@
-//! The CRDs of add-ons. They lack `spec.conversion`, which only the installer can fill in: it holds
+//! The CRDs of add-ons. Those whose versions differ lack `spec.conversion`, which only the installer can fill in: it holds
 //! the webhook's address and certificate authority.
 
 use serde_json::Value;
 
 use super::definition::{Version, define};
-use crate::addon::{v1alpha1, v1beta1};
+use crate::addon::{template, v1alpha1, v1beta1};
 
 pub fn cluster_management_add_on() -> Value {
     const ABOUT: &str = "An add-on that the hub offers: how it is configured and which clusters get it.";
@@ -43,7 +43,28 @@ pub fn managed_cluster_add_on() -> Value {
             .condition_column("Available", "Available", "status")
             .condition_column("Degraded", "Degraded", "status")
             .condition_column("Progressing", "Progressing", "status")
-            .condition_column("Reason", "Available", "reason")
+            .condition_column("Healthy", "Healthy", "status")
+            .condition_column("Reason", "Healthy", "reason")
     };
     define(&["mca", "mcas"], versions.map(finish))
+}
+
+pub fn add_on_template() -> Value {
+    let version = Version::of::<template::AddOnTemplate>("An add-on that needs no manager of its own.")
+        .spec::<template::AddOnTemplateSpec>()
+        .require_spec()
+        .column("Add-on", "string", ".spec.addonName");
+    let mut crd = define(&[], version.and_as("v1beta1"));
+    for version in crd["spec"]["versions"].as_array_mut().into_iter().flatten() {
+        version["subresources"] = serde_json::json!({});
+    }
+    crd
+}
+
+pub fn add_on_deployment_config() -> Value {
+    let version = Version::of::<template::AddOnDeploymentConfig>("Settings for an add-on on some clusters.")
+        .spec::<template::AddOnDeploymentConfigSpec>()
+        .require_spec()
+        .column("Install Namespace", "string", ".spec.agentInstallNamespace");
+    define(&[], version.and_as("v1beta1"))
 }

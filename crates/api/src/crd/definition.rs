@@ -7,7 +7,9 @@ use crate::schema::structural;
 use crate::{Kind, Resource};
 
 /// One served version of a kind.
+#[derive(Clone)]
 pub struct Version {
+    name: &'static str,
     resource: &'static Resource,
     schema: Value,
     columns: Vec<Value>,
@@ -25,7 +27,12 @@ impl Version {
                 "metadata": {"type": "object"},
             },
         });
-        Self { resource: K::RESOURCE, schema, columns: Vec::new() }
+        Self { name: &K::RESOURCE.version, resource: K::RESOURCE, schema, columns: Vec::new() }
+    }
+
+    /// This version, and the same under another name.
+    pub fn and_as(self, name: &'static str) -> [Self; 2] {
+        [self.clone(), Self { name, ..self }]
     }
 
     pub fn spec<Spec: JsonSchema>(mut self) -> Self {
@@ -66,8 +73,8 @@ impl Version {
     }
 
     fn into_json(self, storage: bool) -> Value {
-        let Self { resource, schema, columns } = self.column("Age", "date", ".metadata.creationTimestamp");
-        let mut version = json!({"name": resource.version, "served": true, "storage": storage});
+        let Self { name, schema, columns, .. } = self.column("Age", "date", ".metadata.creationTimestamp");
+        let mut version = json!({"name": name, "served": true, "storage": storage});
         if schema["properties"].get("status").is_some() {
             version["subresources"] = json!({"status": {}});
         }

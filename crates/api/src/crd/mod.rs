@@ -16,7 +16,7 @@ use serde_json::Value;
 
 use crate::Resource;
 
-/// The CRDs of a hub. Those with two versions still need a `spec.conversion` that leads to
+/// The CRDs of a hub. Those whose versions differ still need a `spec.conversion` that leads to
 /// [`addon::convert`](crate::addon::convert).
 pub fn hub() -> Vec<Value> {
     vec![
@@ -31,6 +31,8 @@ pub fn hub() -> Vec<Value> {
         works::manifest_work_replica_set(),
         addons::cluster_management_add_on(),
         addons::managed_cluster_add_on(),
+        addons::add_on_template(),
+        addons::add_on_deployment_config(),
     ]
 }
 

@@ -93,7 +93,7 @@ model! {
         optional bootstrap_kube_configs: Bootstraps,
         /// How the agent proves who it is.
         optional registration_driver: AgentDriver,
-        /// Not used.
+        /// How add-ons prove to the hub who they are.
         optional add_on_kube_client_registration_driver: AddOnDriver,
         /// Not used: muster bounds the requests in flight instead.
         #[serde(rename = "kubeAPIQPS")]
@@ -156,7 +156,7 @@ model! {
     /// How add-ons prove who they are.
     pub struct AddOnDriver {
         /// `csr` or `token`.
-        optional auth_type: Option<AddOnAuth>,
+        optional auth_type: Option<crate::addon::KubeClientDriver>,
         /// The terms of their tokens.
         optional token: TokenTerms,
     }
@@ -194,6 +194,4 @@ model! {
 
 choice! {
     pub enum BootstrapType { None, LocalSecrets }
-    #[serde(rename_all = "lowercase")]
-    pub enum AddOnAuth { Csr, Token }
 }

@@ -54,7 +54,7 @@ model! {
         optional requests: BTreeMap<String, Quantity>,
         /// The most of each resource.
         optional limits: BTreeMap<String, Quantity>,
-        /// Not used: the pods have no resource claims.
+        /// The pod's resource claims that it uses. muster's own pods have none.
         #[schemars(transform = keyed("name"))]
         optional claims: Vec<ResourceClaim>,
     }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use muster_agent::Options;
+use muster_runtime::Client;
+use muster_runtime::kubeconfig::Access;
 
 use super::join::cluster_name;
 use crate::delivery::wait::duration;
@@ -28,6 +30,9 @@ pub struct Args {
     /// How long to keep what a work applied after it has vanished from the hub without being deleted
     #[arg(long, value_name = "TIME", default_value = "60m", value_parser = duration)]
     eviction_grace: Duration,
+    /// A kubeconfig of the cluster that hosts this one's add-ons, for their Secrets and Leases
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
+    hosting_kubeconfig: Option<std::path::PathBuf>,
     #[command(flatten)]
     role: RoleArgs,
 }
@@ -39,7 +44,12 @@ fn agent_id(text: &str) -> Result<String, &'static str> {
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let lease_duration = args.role.leader_lease.unwrap_or(LEADER_LEASE);
+    let hosting = match &args.hosting_kubeconfig {
+        Some(path) => Some(Client::new(&Access::load(Some(path), None).await?)?),
+        None => None,
+    };
     let options = Options {
+        hosting,
         lease_duration,
         eviction_grace: args.eviction_grace,
         cluster_name: args.cluster_name,

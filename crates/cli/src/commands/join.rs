@@ -8,6 +8,7 @@ use clap::ValueHint;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use muster_agent::install::{self, agent_account};
 use muster_agent::settings::{Auth, Settings};
+use muster_api::addon::KubeClientDriver;
 use muster_fleet::deploy::Side;
 use muster_fleet::manifests::namespace;
 use muster_fleet::registration::{claims, name_problem};
@@ -56,8 +57,11 @@ pub struct Args {
     hub_kubeconfig: Vec<PathBuf>,
     /// How the agent proves who it is: by a certificate that the hub signs, by a token that it rotates
     /// (for hubs that cannot sign, such as EKS), or with --hub-kubeconfig itself
-    #[arg(long, default_value = "certificate", value_parser = auth())]
+    #[arg(long, default_value = "certificate", value_parser = one_of::<Auth>(&["certificate", "token", "kubeconfig"]))]
     auth: Auth,
+    /// How add-ons prove who they are [default: token with --auth token, or else csr]
+    #[arg(long, value_name = "HOW", value_parser = one_of::<KubeClientDriver>(&["csr", "token"]))]
+    addon_auth: Option<KubeClientDriver>,
     /// A label for the cluster; repeats
     #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = label, value_delimiter = ',')]
     labels: Vec<(String, String)>,
@@ -101,9 +105,11 @@ pub fn label(text: &str) -> Result<(String, String), &'static str> {
     pair.map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
-fn auth() -> impl TypedValueParser<Value = Auth> {
-    PossibleValuesParser::new(["certificate", "token", "kubeconfig"])
-        .try_map(|word| serde_json::from_value::<Auth>(word.into()))
+fn one_of<T>(words: &'static [&'static str]) -> impl TypedValueParser<Value = T>
+where
+    T: serde::de::DeserializeOwned + Clone + Send + Sync + 'static,
+{
+    PossibleValuesParser::new(words).try_map(|word| serde_json::from_value::<T>(word.into()))
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
@@ -112,6 +118,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let settings = Settings {
         cluster_name: args.name.clone(),
         auth: args.auth,
+        addon_auth: args.addon_auth,
         labels: args.labels.into_iter().collect(),
         client_urls: args.client_urls,
         hubs: hubs.len(),

@@ -1,6 +1,7 @@
 //! One module per command, each with its `Args` and `run`.
 
 pub mod accept;
+pub mod addon;
 pub mod agent;
 pub mod apply;
 pub mod audit;

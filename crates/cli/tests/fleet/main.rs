@@ -1,5 +1,6 @@
 //! The `muster` binary against real API servers, as one test program so that they can be shared.
 
+mod addons;
 mod admission;
 mod applying;
 mod catalogs;

@@ -199,6 +199,23 @@ async fn a_hub_in_pods_imports_upgrades_and_detaches_a_cluster_and_explains_bad_
     assert!(site.agents().await.iter().map(|(image, _)| image).eq([&second]));
     assert_eq!(edge.get(CONFIG_MAP, "hello/hello").await, workload);
 
+    site.muster("addon enable muster-installer --to edge", None).await.says(0, &["healthy"]);
+    edge.until(CRD, "clusterextensions.olm.operatorframework.io", |it| {
+        it["spec"]["conversion"]["webhook"]["clientConfig"]["caBundle"].is_string()
+    })
+    .await;
+    site.muster("addon disable muster-installer --from edge", None).await.ok();
+    // These hold the cluster's operators.
+    let kept = [
+        "clusterextensions.olm.operatorframework.io",
+        "clustercatalogs.olm.operatorframework.io",
+        "catalogs.catalogd.operatorframework.io",
+    ];
+    for (resource, name) in kept.map(|it| (CRD, it)).into_iter().chain([(NAMESPACE, "muster-installer")]) {
+        assert!(edge.get(resource, name).await.is_object(), "{name}");
+        edge.delete(resource, name).await;
+    }
+
     site.muster("detach edge", None).await.ok();
     let of_hub = async {
         until_back_to(hub, &empty_hub).await;

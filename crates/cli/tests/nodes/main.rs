@@ -1,6 +1,7 @@
 //! muster with real pods. These tests need Linux, root and the programs that `dev up --nodes` names, and fail
 //! without them: `cargo test --workspace --test nodes`.
 
+mod addons;
 mod audits;
 mod causes;
 mod fleet;

@@ -261,6 +261,12 @@ pub fn relayed(scene: &Scene, condition: &Value, manifest: Option<Subject>) -> O
             let remedy = format!("Run `muster release status` on {}.", word(&work.id.name));
             Verdict::new(cause, format!("{}.", message.trim_end_matches('.')), remedy)
         }
+        None if work.is("ManagedClusterAddOn") => {
+            let (what, remedy) = message
+                .rsplit_once(". ")
+                .unwrap_or((&message, "Correct what it names; the hub keeps trying"));
+            Verdict::new(cause, format!("{}: {what}.", work.id), format!("{}.", remedy.trim_end_matches('.')))
+        }
         None if work.id.namespace.is_empty() => {
             let remedy = "Correct what it names; the installer keeps trying.";
             Verdict::new(cause, format!("{}: {}.", work.id, message.trim_end_matches('.')), remedy)

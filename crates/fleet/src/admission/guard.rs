@@ -4,6 +4,7 @@
 //! not the defaulting webhook has run. Status writes need no rule: the API server drops whatever they
 //! say about metadata and spec.
 
+use muster_api::addon::names::annotation::HOSTING_CLUSTER;
 use muster_api::names::annotation::{AGENT_KEY, AUTH, AUTO_ACCEPTED, VARIATIONS};
 use muster_api::names::label::CLUSTER_SET;
 use muster_api::names::place;
@@ -14,7 +15,8 @@ use super::{Write, items, text};
 use crate::registration::approval::bootstrap_user;
 use crate::rollout::revision::source;
 
-pub(super) const HUB_ANNOTATIONS: [&str; 2] = ["open-cluster-management.io/retain-namespace", AUTO_ACCEPTED];
+pub(super) const HUB_ANNOTATIONS: [&str; 3] =
+    ["open-cluster-management.io/retain-namespace", AUTO_ACCEPTED, HOSTING_CLUSTER];
 pub(super) const HUB_ANNOTATION_PREFIXES: [&str; 2] = ["import.open-cluster-management.io/", "muster.dev/"];
 /// Followed by a cluster's name, these are the groups of its identity.
 pub(super) const MEMBER_GROUPS: [&str; 2] = ["system:open-cluster-management:", "open-cluster-management:"];
@@ -163,6 +165,11 @@ pub fn judge<'a>(write: &'a Write, allowed: &AllowList) -> Result<Vec<Need<'a>>,
     Ok(needs)
 }
 
+pub fn is_agent_of(cluster: &str, user: &str, groups: &[String]) -> bool {
+    user == format!("system:serviceaccount:{cluster}:{}", place::CLUSTER_ACCOUNT)
+        || MEMBER_GROUPS.iter().any(|prefix| groups.contains(&format!("{prefix}{cluster}")))
+}
+
 fn check_cluster<'a>(write: &'a Write, allowed: &AllowList) -> Result<(), (&'static str, &'a str)> {
     let (new, old, name, user) = (&write.object, &write.old_object, write.name(), &write.user_info);
     let old_key = &old["metadata"]["annotations"][AGENT_KEY];
@@ -172,8 +179,7 @@ fn check_cluster<'a>(write: &'a Write, allowed: &AllowList) -> Result<(), (&'sta
     {
         return Err((FIXED_KEY, name));
     }
-    let member = user.username == format!("system:serviceaccount:{name}:{}", place::CLUSTER_ACCOUNT)
-        || MEMBER_GROUPS.iter().any(|prefix| user.groups.contains(&format!("{prefix}{name}")));
+    let member = is_agent_of(name, &user.username, &user.groups);
     let joiner =
         user.username == bootstrap_user() || user.groups.iter().any(|group| group == place::BOOTSTRAP_GROUP);
     if !member && !joiner {

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use muster_api::csr::{CLIENT_SIGNER, Csr};
 use muster_api::names::label;
 use x509_parser::pem::parse_x509_pem;
-use x509_parser::prelude::{FromDer, X509CertificationRequest};
+use x509_parser::prelude::{FromDer, GeneralName, ParsedExtension, X509CertificationRequest};
 use x509_parser::x509::AttributeTypeAndValue;
 
 const PREFIX: &str = "system:open-cluster-management:";
@@ -55,6 +55,12 @@ pub enum Flaw {
     Groups(Vec<String>),
     #[error("it asks for the name {0:?}")]
     CommonName(Vec<String>),
+    #[error("it asks for the units {0:?}")]
+    Units(Vec<String>),
+    #[error("it asks for the hosts {0:?}")]
+    Hosts(Vec<String>),
+    #[error("it comes from {0:?}, which is not the cluster's agent")]
+    Requester(String),
 }
 
 /// The subject of a request that asks for the labelled cluster's identity and for nothing else.
@@ -64,10 +70,7 @@ pub fn requested(csr: &Csr) -> Result<Subject, Flaw> {
     if csr.spec.signer_name != CLIENT_SIGNER {
         return Err(Flaw::Signer(csr.spec.signer_name.clone()));
     }
-    if let Some(usage) = csr.spec.usages.iter().find(|usage| !USAGES.contains(&usage.as_str())) {
-        return Err(Flaw::Usage(usage.clone()));
-    }
-    let (names, groups) = read_request(&csr.spec.request).ok_or(Flaw::Unreadable)?;
+    let Asked { names, groups, .. } = asked(csr)?;
     let shared = shared_group();
     if !groups.iter().filter(|group| **group != shared).eq([&cluster_group(cluster)]) {
         return Err(Flaw::Groups(groups));
@@ -79,9 +82,27 @@ pub fn requested(csr: &Csr) -> Result<Subject, Flaw> {
     subject.ok_or(Flaw::CommonName(names))
 }
 
-/// Every CN and every O. A value in an encoding that we cannot read makes the whole request
-/// unreadable, because the signer might read it.
-fn read_request(encoded: &str) -> Option<(Vec<String>, Vec<String>)> {
+/// What a signing request asks for.
+#[derive(Debug, Default)]
+pub struct Asked {
+    /// Every CN, O and OU.
+    pub names: Vec<String>,
+    pub groups: Vec<String>,
+    pub units: Vec<String>,
+    /// The alternative names. Those that are not DNS names have their kind in front.
+    pub hosts: Vec<String>,
+}
+
+pub fn asked(csr: &Csr) -> Result<Asked, Flaw> {
+    match csr.spec.usages.iter().find(|usage| !USAGES.contains(&usage.as_str())) {
+        Some(usage) => Err(Flaw::Usage(usage.clone())),
+        None => read_request(&csr.spec.request).ok_or(Flaw::Unreadable),
+    }
+}
+
+/// A value in an encoding that we cannot read makes the whole request unreadable, because the signer might
+/// read it.
+fn read_request(encoded: &str) -> Option<Asked> {
     let (_, pem) = parse_x509_pem(&BASE64_STANDARD.decode(encoded).ok()?).ok()?;
     let (_, request) = X509CertificationRequest::from_der(&pem.contents)
         .ok()
@@ -89,10 +110,25 @@ fn read_request(encoded: &str) -> Option<(Vec<String>, Vec<String>)> {
     request.verify_signature().ok()?;
     let subject = &request.certification_request_info.subject;
     let text = |attribute: &AttributeTypeAndValue| attribute.as_str().ok().map(str::to_owned);
-    Some((
-        subject.iter_common_name().map(text).collect::<Option<_>>()?,
-        subject.iter_organization().map(text).collect::<Option<_>>()?,
-    ))
+    let mut hosts = Vec::new();
+    for extension in request.requested_extensions().into_iter().flatten() {
+        match extension {
+            ParsedExtension::SubjectAlternativeName(names) => {
+                hosts.extend(names.general_names.iter().map(|name| match name {
+                    GeneralName::DNSName(host) => (*host).to_owned(),
+                    other => other.to_string(),
+                }));
+            }
+            ParsedExtension::ParseError { .. } => return None,
+            _ => {}
+        }
+    }
+    Some(Asked {
+        names: subject.iter_common_name().map(text).collect::<Option<_>>()?,
+        groups: subject.iter_organization().map(text).collect::<Option<_>>()?,
+        units: subject.iter_organizational_unit().map(text).collect::<Option<_>>()?,
+        hosts,
+    })
 }
 
 /// The first certificate of a PEM chain.
@@ -124,7 +160,7 @@ pub fn renewal_time(issued: Timestamp, expires: Timestamp, spread: f64) -> Times
 }
 
 #[cfg(test)]
-pub(super) mod tests {
+pub(crate) mod tests {
     use rcgen::{CertificateParams, DistinguishedName, DnType, KeyPair};
 
     use super::*;

@@ -3,10 +3,11 @@
 //! The decisions and the status are separate objects, written one after another. A view from between
 //! those writes would look like clusters that are no longer chosen.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use muster_api::Truth;
+use muster_api::names::label;
 use muster_api::names::placement::MISCONFIGURED;
 use muster_api::placement::{Placement, PlacementDecision};
 
@@ -51,6 +52,27 @@ pub fn read(
     let counts = [listed.clone().count(), listed.collect::<BTreeSet<_>>().len()];
     let stated = status.number_of_selected_clusters.and_then(|count| usize::try_from(count).ok());
     if counts.map(Some) == [stated; 2] { Ok(groups) } else { Err(Unusable::Incomplete) }
+}
+
+/// The decisions of a placement that another scheduler fills, and need not give a status.
+pub fn read_labelled(placement: &str, decisions: &[Arc<PlacementDecision>]) -> Vec<Group> {
+    let (mut groups, mut seen) = (BTreeMap::new(), BTreeSet::new());
+    for decision in decisions.iter().filter(|it| it.metadata.label(label::PLACEMENT) == Some(placement)) {
+        let [index, name] = [label::DECISION_GROUP_INDEX, label::DECISION_GROUP_NAME]
+            .map(|it| decision.metadata.label(it).unwrap_or_default());
+        let index = index.parse().unwrap_or(0);
+        let group =
+            groups.entry(index).or_insert_with(|| Group { index, name: name.into(), clusters: Vec::new() });
+        group.clusters.extend(
+            decision
+                .status
+                .decisions
+                .iter()
+                .map(|it| it.cluster_name.clone())
+                .filter(|it| seen.insert(it.clone())),
+        );
+    }
+    groups.into_values().collect()
 }
 
 #[test]

@@ -27,12 +27,12 @@ pub fn set_of(label: &str) -> Option<Key> {
 }
 
 /// 80 bits of SHA-256. It is stored, so it must not change between versions.
-fn hash(value: &Value) -> String {
+pub(crate) fn hash(value: &Value) -> String {
     crate::sha256_hex(value.to_string().as_bytes())[..20].to_owned()
 }
 
 /// The first few items, and how many more there are.
-fn some_of(items: impl IntoIterator<Item = String>) -> String {
+pub(crate) fn some_of(items: impl IntoIterator<Item = String>) -> String {
     let mut items = items.into_iter();
     let shown = items.by_ref().take(3).collect::<Vec<_>>().join("; ");
     match items.count() {

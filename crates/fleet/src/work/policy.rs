@@ -135,7 +135,7 @@ fn selects(id: &ResourceIdentifier, [group, plural, namespace, name]: [&str; 4])
 }
 
 /// `*` stands for any run of characters; nothing else is special.
-fn glob(pattern: &str, text: &str) -> bool {
+pub(crate) fn glob(pattern: &str, text: &str) -> bool {
     let Some((head, tail)) = pattern.split_once('*') else { return pattern == text };
     let (middle, last) = tail.rsplit_once('*').unwrap_or(("", tail));
     let rest = text.strip_prefix(head).and_then(|rest| rest.strip_suffix(last));

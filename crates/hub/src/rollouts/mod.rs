@@ -29,6 +29,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 pub use sources::ROLE as SECRET_READER;
+pub use works::is_refusal;
 
 const WORKERS: usize = 8;
 

@@ -36,7 +36,7 @@ pub const REGISTRY_NAME: &str = "images";
 pub const PAUSE_IMAGE: &str = "pause:latest";
 
 /// Every node has the same address, since none can see another.
-pub(crate) const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 99, 0, 1);
+pub const ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 99, 0, 1);
 pub(crate) const API_SERVICE: (Ipv4Addr, u16) = (Ipv4Addr::new(10, 96, 0, 1), 443);
 pub(crate) const SERVICE_RANGE: &str = "10.96.0.0/16";
 const POD_RANGE: &str = "10.244.0.0/24";

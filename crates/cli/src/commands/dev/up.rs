@@ -9,7 +9,7 @@ use muster_agent::settings::Settings;
 use muster_api::Key;
 use muster_lab::node::Requirements;
 use muster_lab::programs::Program;
-use muster_lab::{Lab, Plane, PlaneSpec, Snapshot};
+use muster_lab::{Lab, Plane, PlaneSpec, Snapshot, node};
 use muster_runtime::kubeconfig::Access;
 use muster_runtime::{Client, shutdown};
 use serde_json::json;
@@ -113,7 +113,9 @@ async fn form(lab: &Lab, hub_plane: &Plane, members: &[Plane]) -> Result<(), Pro
 }
 
 async fn enrol(lab: &Lab, plane: &Plane, hub: &Client, bootstrap: &Access) -> Result<(), Problem> {
-    let settings = Settings { cluster_name: plane.name.clone(), ..Settings::default() };
+    let has_nodes = lab.snapshot().registry(node::REGISTRY_NAME).is_some();
+    let addon_server = has_nodes.then(|| hub.server().replace("127.0.0.1", &node::ADDRESS.to_string()));
+    let settings = Settings { cluster_name: plane.name.clone(), addon_server, ..Settings::default() };
     let request = Join { settings, hubs: vec![bootstrap.clone()], force: true, skip_hub_check: false };
     join(&connect(plane).await?.1, &request).await?;
     run_role(lab, plane, &muster_agent::install::agent_account()).await?;

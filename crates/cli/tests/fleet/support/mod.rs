@@ -1,5 +1,6 @@
 //! What the tests stand on: control planes, a terse client, the binary, and waiting without sleeping.
 
+pub mod addon;
 mod api;
 mod rig;
 mod run;

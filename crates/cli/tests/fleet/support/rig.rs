@@ -18,6 +18,7 @@ use muster_runtime::{Discovery, Scope};
 use serde_json::{Value, json};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
+use super::addon::{MEMBER, OFFER};
 use super::{Api, CLUSTER, Outcome, RECORD, WORK, eventually, muster};
 
 /// The names of the two processes.
@@ -109,7 +110,7 @@ impl Rig {
         {
             self.kill(process).await;
         }
-        for resource in [WORK, CLUSTER, CSR] {
+        for resource in [OFFER, MEMBER, WORK, CLUSTER, CSR] {
             self.hub.sweep(Scope::all(resource)).await;
         }
         for resource in [SECRET, CONFIG_MAP] {
