@@ -248,7 +248,9 @@ fn plan_state(plan: &Value) -> String {
 fn unplanned(subscription: &Value, plan: &Value, csv: &str) -> Option<(String, bool)> {
     let names_it = items(&plan["spec"]["clusterServiceVersionNames"]).iter().any(|name| name == csv);
     let status = &plan["status"];
-    if names_it && items(&status["bundleLookups"]).is_empty() && !items(&status["plan"]).is_empty() {
+    // A lookup stays when its bundle has been unpacked, and only loses its conditions.
+    let mut lookups = items(&status["bundleLookups"]).iter().flat_map(|it| items(&it["conditions"]));
+    if names_it && !lookups.any(|it| it["status"] == "True") && !items(&status["plan"]).is_empty() {
         return None;
     }
     if names_it {
@@ -292,7 +294,13 @@ mod tests {
         for (subscription, plan, csv, failed) in [
             (json!({}), plan(json!({"plan": [{}]})), "a.v2", None),
             (json!({}), plan(json!({"plan": [{}]})), "a.v3", Some(false)),
-            (json!({}), plan(json!({"plan": [{}], "bundleLookups": [{}]})), "a.v2", Some(false)),
+            (json!({}), plan(json!({"plan": [{}], "bundleLookups": [{"path": "a"}]})), "a.v2", None),
+            (
+                json!({}),
+                plan(json!({"plan": [{}], "bundleLookups": [holds("BundleLookupPending")["status"]]})),
+                "a.v2",
+                Some(false),
+            ),
             (json!({}), plan(json!({"phase": "Failed"})), "a.v2", Some(true)),
             (holds("BundleUnpacking"), Value::Null, "", Some(false)),
             (holds("ResolutionFailed"), Value::Null, "", Some(true)),

@@ -5,6 +5,7 @@ use muster_api::names::label::{AGGREGATE_TO_WORK, MANAGED_BY};
 use muster_api::operator::extension::ClusterExtension;
 use muster_api::operator::names::{ACCOUNT, NAMESPACE};
 use muster_api::operator::{GROUP, v1alpha1};
+use muster_api::release::version::ClusterVersion;
 use muster_api::{Key, Kind, Object, crd, release};
 use muster_catalog::bundle::KINDS;
 use muster_fleet::admission::registration::CONVERT_PATH;
@@ -39,11 +40,28 @@ pub async fn install(client: &Client) -> Result<Vec<Installed>, Error> {
     let key = Key::global(ClusterExtension::RESOURCE.to_string());
     let live: Value = client.get(CRD, &key).await.map_err(InstallError::from)?.unwrap_or_default();
     let mut objects = manifests(&live);
-    // Nothing on OpenShift, so that neither the installer nor a work can change its version.
-    if !releases::is_openshift(client).await.map_err(InstallError::from)? {
-        objects.extend(for_releases(client).await.map_err(InstallError::from)?);
+    if !would_mislead_olm(client).await.map_err(InstallError::from)? {
+        objects.extend(unless_openshift(client).await.map_err(InstallError::from)?);
     }
     Ok(apply::install(client, objects).await?)
+}
+
+/// OLM v0 takes a cluster with OpenShift's API group for OpenShift, and at its next start waits for ever for the
+/// rest of that group.
+async fn would_mislead_olm(client: &Client) -> muster_runtime::Result<bool> {
+    let has = async |name: String| client.get::<Object>(CRD, &Key::global(name)).await.map(|it| it.is_some());
+    Ok(has("subscriptions.operators.coreos.com".into()).await?
+        && !has(ClusterVersion::RESOURCE.to_string()).await?)
+}
+
+/// Nothing on OpenShift, so that neither the installer nor a work can change its version.
+async fn unless_openshift(client: &Client) -> muster_runtime::Result<Vec<Value>> {
+    if releases::is_openshift(client).await? { Ok(Vec::new()) } else { for_releases(client).await }
+}
+
+/// Adds what releases need, even beside OLM v0.
+pub async fn allow_releases(client: &Client) -> Result<Vec<Installed>, InstallError> {
+    apply::install(client, unless_openshift(client).await?).await
 }
 
 /// What is safe on any cluster, so without [`for_releases`]. `live` is the cluster's CRD of extensions, or null.

@@ -95,12 +95,15 @@ enum Action {
         /// Where to write the kubeconfig that the installer runs with [default: in your data folder]
         #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath)]
         write_kubeconfig: Option<PathBuf>,
+        /// Add the CRDs of releases even beside OLM v0, which then takes the cluster for OpenShift
+        #[arg(long)]
+        releases: bool,
     },
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
-    if let Some(Action::Init { write_kubeconfig }) = &args.action {
-        return init(write_kubeconfig.as_deref(), global).await;
+    if let Some(Action::Init { write_kubeconfig, releases }) = &args.action {
+        return init(write_kubeconfig.as_deref(), *releases, global).await;
     }
     let (access, mut registries) = (global.access().await?, args.mirrors.settings()?);
     registries.limits.cache = u64::from(args.cache_size) << 20;
@@ -150,11 +153,14 @@ async fn set_up_if_administrator(access: &Access) -> Result<Option<Access>, Prob
     Ok(Some(Access::parse(&text, "the installer's kubeconfig").await?))
 }
 
-async fn init(chosen: Option<&Path>, global: &Global) -> Result<(), Problem> {
+async fn init(chosen: Option<&Path>, releases: bool, global: &Global) -> Result<(), Problem> {
     check_replaceable(chosen, &installer_account())?;
     let access = global.access().await?;
     let client = muster_runtime::Client::new(&access)?;
-    let installed = install::install(&client).await?;
+    let mut installed = install::install(&client).await?;
+    if releases {
+        installed.extend(install::allow_releases(&client).await?);
+    }
     let (text, expires) = role_kubeconfig(&client, &access.endpoint, &installer_account()).await?;
     let (path, server) =
         (save_kubeconfig(chosen, "installer", &access.endpoint, &text)?, &access.endpoint.server);

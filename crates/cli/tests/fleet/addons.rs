@@ -196,6 +196,44 @@ async fn faults(rig: &Rig) {
     );
 }
 
+/// The hub's own cluster stands for the hosting one.
+#[tokio::test]
+async fn a_hosted_add_on_has_its_pods_and_credentials_on_the_hosting_cluster() {
+    let rig = Rig::joined().await;
+    let (hub, place, host) = (&rig.hub, rig.at("far"), format!("{}-host", rig.name));
+    let mut there = config_map(&rig.at("there"), json!({}));
+    there["metadata"]["annotations"] = json!({format!("{GROUP}/hosted-manifest-location"): "hosting"});
+    let mut member = object(
+        &MEMBER.kind,
+        &place,
+        json!({"configs": [{"group": GROUP, "resource": "addondeploymentconfigs", "namespace": rig.name, "name": "far"}]}),
+    );
+    member["metadata"]["annotations"] = json!({format!("{GROUP}/hosting-cluster-name"): host});
+    let config = object("AddOnDeploymentConfig", &place, json!({"agentInstallNamespace": rig.name}));
+    for object in [
+        template("far", &[namespace("far"), there], json!([{"type": "KubeClient"}])),
+        config,
+        offer("far"),
+        member,
+    ] {
+        hub.apply(&object).await;
+    }
+    hub.until_state(MEMBER, &place, "HostingClusterValidity", "False").await;
+    fleets::admit(hub, &host).await;
+    until_told(&rig, "far", "Healthy", "False", "--hosting-kubeconfig").await;
+    rig.kill(AGENT).await;
+    rig.spawn_agent(&format!("--hosting-kubeconfig {}", hub.kubeconfig.display()));
+    hub.until(SECRET, &rig.at("far-hub-kubeconfig"), Value::is_object).await;
+    let work = format!("{host}/addon-far-deploy-hosting-{}-0", rig.name);
+    assert_eq!(hub.get(WORK, &work).await["spec"]["workload"]["manifests"][0]["metadata"]["name"], "there");
+    assert!(rig.cluster.get(CONFIG_MAP, &rig.at("there")).await.is_null());
+
+    hub.delete(MEMBER, &place).await;
+    for (resource, place) in [(MEMBER, place), (WORK, work), (SECRET, rig.at("far-hub-kubeconfig"))] {
+        hub.until_gone(resource, &place).await;
+    }
+}
+
 #[tokio::test]
 async fn an_add_on_with_its_own_manager_gets_tokens_and_is_judged_by_its_lease() {
     let rig = Rig::new().await;

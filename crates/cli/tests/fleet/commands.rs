@@ -10,7 +10,9 @@ async fn every_example_is_delivered_shown_and_deleted() {
     let rig = Rig::joined().await;
     let name = &rig.name;
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap();
-    let examples: Vec<_> = examples.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    let examples = examples.map(|entry| entry.unwrap().file_name().into_string().unwrap());
+    // That one is for the hub.
+    let examples: Vec<_> = examples.filter(|it| it != "addon").collect();
     assert!(examples.contains(&"hello".into()));
     for example in &examples {
         // No pod can run here.
@@ -37,6 +39,14 @@ async fn every_example_is_delivered_shown_and_deleted() {
         muster(&rig.hub, &format!("delete -f examples/{example} --from {name}")).await.ok();
     }
     assert!(rig.cluster.get(CONFIG_MAP, "hello/hello").await.is_null());
+
+    let greeter = concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples/addon/greeter.yaml");
+    for object in muster_diagnose::input::read_values(greeter.as_ref()).unwrap() {
+        rig.hub.apply(&object).await;
+    }
+    muster(&rig.hub, &format!("addon enable greeter --to {name}")).await.ok();
+    assert_eq!(muster(&rig.hub, "addon list -o json").await.ok().json()["addons"][0]["healthy"], 1);
+    muster(&rig.hub, &format!("addon disable greeter --from {name}")).await.ok();
 }
 
 #[tokio::test]

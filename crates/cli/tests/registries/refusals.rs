@@ -127,3 +127,19 @@ async fn what_cannot_work_is_explained_before_anything_changes() {
     assert_eq!(stage.get(CONFIG_MAP, "ops/a").await["data"]["b"], "c");
     assert!(!stage.rig.log(INSTALLER).contains("forbidden"), "the installer's own rights fall short");
 }
+
+#[tokio::test]
+async fn beside_olm_v0_the_crds_of_releases_are_added_only_when_asked_for() {
+    let rig = Rig::bare(|plane| plane).await;
+    let mut olm = Bundle::new("olm", "1.0.0", "").crd;
+    olm["metadata"] = json!({"name": "subscriptions.operators.coreos.com"});
+    (olm["spec"]["group"], olm["spec"]["names"]["plural"]) =
+        ("operators.coreos.com".into(), "subscriptions".into());
+    rig.hub.apply(&olm).await;
+    for (flag, added) in [("", false), ("--releases", true)] {
+        muster(&rig.hub, &format!("installer init {flag} --write-kubeconfig {}", rig.account(INSTALLER)))
+            .await
+            .ok();
+        assert_eq!(rig.hub.get(CRD, "clusterversions.config.openshift.io").await.is_object(), added);
+    }
+}

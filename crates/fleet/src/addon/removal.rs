@@ -1,5 +1,7 @@
 //! Taking a template's member off a cluster: its hooks run beside all that it has there, and then that goes.
 
+use muster_api::addon::GROUP;
+use muster_api::addon::names::PRE_DELETE;
 use muster_api::addon::names::condition::{DELETING, HOOKS_DONE};
 use muster_api::names::annotation::FORCE_DETACH;
 use muster_api::{Condition, Key};
@@ -35,6 +37,12 @@ pub fn stage<'a>(member: &Member, works: &[&'a Work]) -> Stage<'a> {
     }
 }
 
+/// The finalizers that stay when the hub has finished. A forced removal waits for no manager's either.
+pub fn finalizers_left(member: &Member) -> Vec<&String> {
+    let is_lifted = |it: &str| it == PRE_DELETE || is_forced(member) && it.starts_with(GROUP);
+    member.metadata.finalizers.iter().filter(|it| !is_lifted(it)).collect()
+}
+
 pub fn hooks(done: bool) -> Condition {
     match done {
         true => {
@@ -53,9 +61,11 @@ pub fn hooks(done: bool) -> Condition {
 pub fn waiting(member: &Member, works: &[&Work], is_offline: impl Fn(&str) -> bool) -> Condition {
     let Key { namespace: cluster, name } = member.metadata.key();
     let running = works.iter().find(|it| it.is_hook && !it.deleting);
-    let Some(work) = running.or(works.first()) else {
-        let message =
-            format!("Waiting for its own manager to lift {}", member.metadata.finalizers.join(", "));
+    let Some(work) = running.or_else(|| works.iter().find(|it| it.deleting)) else {
+        let message = format!(
+            "Waiting for its own manager to lift {}. Check that it runs",
+            member.metadata.finalizers.join(", ")
+        );
         return Condition::new(DELETING, true, "FinalizerBlocking", message);
     };
     let task = match work.probes.iter().find(|(_, done)| running.is_some() && *done != Some(true)) {

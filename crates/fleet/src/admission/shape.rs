@@ -48,18 +48,15 @@ pub fn default_cluster(write: &Write, now: Timestamp) -> Result<Vec<Value>, Stri
     Ok(patch)
 }
 
-/// `terminating` is about the namespace that has the cluster's name.
-pub fn check_cluster(write: &Write, terminating: bool) -> Result<(), String> {
+pub fn check_cluster(write: &Write) -> Result<(), String> {
     let name = write.name();
     if let Some(problem) = name_problem(name).filter(|_| write.creates()) {
         return Err(format!("metadata.name {name:?} cannot be a cluster's: {problem}; choose another"));
     }
     let is_new = |url: &&str| !urls(&write.old_object).any(|old| old == *url);
     if let Some(url) = urls(&write.object).filter(is_new).find(|url| !is_https(url)) {
-        return Err(format!("client URL {url:?} is invalid: give one such as https://api.example.com:6443"));
-    }
-    if terminating && write.accepts() {
-        return Err(format!("namespace {name} is terminating: accept the cluster once that is gone"));
+        // Clients compare the whole of this.
+        return Err(format!("url {url:?} is invalid in client configs"));
     }
     Ok(())
 }
@@ -191,7 +188,7 @@ mod tests {
         let object = json!({"metadata": {"name": "a.b"}, "spec": spec});
         for (old_object, passes) in [(Value::Null, false), (object.clone(), true)] {
             let write = Write { object: object.clone(), old_object, ..Write::default() };
-            let verdicts = [check_cluster(&write, false), check_binding(&write), check_work(&write, 9)];
+            let verdicts = [check_cluster(&write), check_binding(&write), check_work(&write, 9)];
             assert_eq!(verdicts.map(|verdict| verdict.is_ok()), [passes; 3]);
         }
     }

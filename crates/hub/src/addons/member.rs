@@ -4,8 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use muster_api::addon::names::PRE_DELETE;
-use muster_api::addon::names::condition::{AVAILABLE, CONFIGURED, HEALTHY, PROGRESSING};
+use muster_api::addon::names::condition::{
+    APPLIED, AVAILABLE, CONFIGURED, HEALTHY, PROGRESSING, TOKEN_READY,
+};
 use muster_api::cluster::ManagedCluster;
 use muster_api::names::cluster;
 use muster_api::{Condition, Key, Kind};
@@ -140,12 +141,16 @@ impl Controller<'_> {
         let works = self.works_of(&key, Some(&member));
         let works: Vec<_> = works.iter().map(|it| &**it).collect();
         // An add-on's own manager uses the same finalizer.
-        let is_template =
-            self.offers.get(&Key::global(&key.name))?.is_some_and(|it| config::is_templated(&it))
-                || config::given(&status).iter().any(|it| it.is(TEMPLATE))
-                || works.iter().any(|it| it.ours);
-        let is_unstarted = works.is_empty() && status.supported_configs.is_empty();
-        if (is_template || is_unstarted) && member.metadata.has_finalizer(PRE_DELETE) {
+        let is_template = match self.offers.get(&Key::global(&key.name))? {
+            Some(offer) => config::is_templated(&offer),
+            None => {
+                config::given(&status).iter().any(|it| it.is(TEMPLATE))
+                    || status.conditions.get(APPLIED).is_none()
+            }
+        };
+        let left = removal::finalizers_left(&member);
+        let is_ours = is_template || works.iter().any(|it| it.ours) || removal::is_forced(&member);
+        if is_ours && left.len() < member.metadata.finalizers.len() {
             match removal::stage(&member, &works) {
                 Stage::Hooks(unstarted) => {
                     self.start_hooks(&key, &unstarted).await?;
@@ -155,7 +160,8 @@ impl Controller<'_> {
                 Stage::Works => self.delete_works(works.iter().copied()).await?,
                 Stage::Done => {
                     self.sweep(&key).await?;
-                    return self.members.release(&member.metadata, PRE_DELETE).await;
+                    let patch = json!({"metadata": {"finalizers": left}});
+                    return self.client.send(&Request::amend(&*member, patch)).await.map(drop);
                 }
             }
         }
@@ -180,7 +186,6 @@ impl Controller<'_> {
 
     /// Returns false if that was refused.
     async fn provide_tokens(&self, key: &Key, status: &mut MemberStatus) -> Result<bool> {
-        use muster_api::addon::names::condition::TOKEN_READY;
         if !grants::uses_tokens(status) {
             status.conditions.remove(TOKEN_READY);
             return self.grant(key, true, &[]).await.map(|_| true);

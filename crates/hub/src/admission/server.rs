@@ -103,9 +103,16 @@ impl Admission {
             Hook::ClusterDefaults => {
                 return shape::default_cluster(write, Timestamp::now()).map_err(|why| (400, why));
             }
-            Hook::ClusterShape => {
-                shape::check_cluster(write, write.accepts() && self.is_terminating(write.name()).await)
+            Hook::ClusterShape if write.accepts() && self.is_terminating(write.name()).await => {
+                return Err((
+                    403,
+                    format!(
+                        "namespace {} is terminating: accept the cluster once that is gone",
+                        write.name()
+                    ),
+                ));
             }
+            Hook::ClusterShape => shape::check_cluster(write),
             Hook::BindingShape => shape::check_binding(write),
             Hook::WorkShape => match shape::check_work(write, self.options.manifest_limit) {
                 Ok(()) => self.check_features(write).await,

@@ -234,7 +234,7 @@ async fn check_ground(client: &Client) -> Result<(), Problem> {
     }
     if matches!(client.get::<Object>(SERVICE_ACCOUNT, &Key::new(NAMESPACE, ACCOUNT)).await, Ok(None)) {
         return Err(Problem::failed(format!("{} has no installer that takes releases", client.server()))
-            .next("Run `muster installer` there. If this is a hub, name its clusters with --to."));
+            .next("Run `muster installer` there; beside OLM v0, first `muster installer init --releases`. If this is a hub, name its clusters with --to."));
     }
     // Only a managed cluster has these.
     let records: Vec<Value> =

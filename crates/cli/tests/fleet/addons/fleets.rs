@@ -15,7 +15,7 @@ fn entry(kind: &str, status: &str, reason: &str, generation: &Value) -> Value {
     json!({"type": kind, "status": status, "reason": reason, "message": "", "observedGeneration": generation, "lastTransitionTime": "2026-01-01T00:00:00Z"})
 }
 
-async fn admit(hub: &Api, name: &str) {
+pub async fn admit(hub: &Api, name: &str) {
     let spec = json!({"hubAcceptsClient": true, "leaseDurationSeconds": 3600});
     hub.apply(&json!({"apiVersion": CLUSTER.api_version(), "kind": CLUSTER.kind, "metadata": {"name": name}, "spec": spec})).await;
     report(hub, name, "True").await;

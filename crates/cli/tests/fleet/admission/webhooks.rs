@@ -40,7 +40,7 @@ pub async fn check_shapes(rig: &Rig) {
             "limit of 512000",
         ),
     ] {
-        until_verdict(hub, &request, 400, words).await;
+        until_verdict(hub, &request, if words == "terminating" { 403 } else { 400 }, words).await;
     }
     hub.patch(NAMESPACE, &leaving, json!({"metadata": {"finalizers": null}})).await;
 
