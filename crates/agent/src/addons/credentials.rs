@@ -15,7 +15,7 @@ use muster_api::condition::whole_seconds;
 use muster_api::csr::{CLIENT_SIGNER, Progress};
 use muster_api::data::Secret;
 use muster_api::names::label::CLUSTER_NAME;
-use muster_api::{Condition, Key, Object};
+use muster_api::{Condition, Key, Meta, Object};
 use muster_fleet::addon::duty::{Duty, Task};
 use muster_fleet::addon::identity;
 use muster_fleet::registration::subject::{USAGES, renewal_time};
@@ -42,9 +42,19 @@ type Data = BTreeMap<String, String>;
 #[derive(Serialize, Deserialize)]
 struct Record {
     version: u32,
+    hub: String,
     hash: String,
     issued: Timestamp,
     expires: Timestamp,
+}
+
+fn record(secret: &Meta) -> Option<Record> {
+    serde_json::from_str(secret.annotation(annotation::RECORD)?).ok()
+}
+
+/// The hash of the hub that a Secret's credential is for.
+pub fn hub_of(secret: &Meta) -> Option<String> {
+    Some(record(secret)?.hub)
 }
 
 impl AddOns<'_> {
@@ -61,11 +71,10 @@ impl AddOns<'_> {
             loop {
                 let (mut hub, secret) = (endpoint.borrow_and_update().clone(), read(&secrets));
                 self.link.settings.addon_server.iter().for_each(|server| hub.server.clone_from(server));
-                let record = secret.as_ref().and_then(|secret| {
-                    let record: Record =
-                        serde_json::from_str(secret.metadata.annotation(annotation::RECORD)?).ok()?;
-                    (record.hash == self.hash(duty, &hub, &secret.data)).then_some(record)
-                });
+                let is_intact = |it: &Record| {
+                    secret.as_ref().is_some_and(|secret| it.hash == self.hash(duty, &hub, &secret.data))
+                };
+                let record = secret.as_ref().and_then(|it| record(&it.metadata)).filter(is_intact);
                 let left = record.as_ref().and_then(|it| {
                     Duration::try_from(
                         renewal_time(it.issued, it.expires, spread).duration_since(Timestamp::now()),
@@ -122,6 +131,12 @@ impl AddOns<'_> {
         hub: &Endpoint,
         secrets: &Cache<Secret>,
     ) -> Result<()> {
+        let holder =
+            secrets.get(&duty.place)?.and_then(|it| it.metadata.label(CLUSTER_NAME).map(str::to_owned));
+        if let Some(other) = holder.filter(|it| duty.hosted && *it != self.link.settings.cluster_name) {
+            let cause = format!("cluster {other} has it. Give each cluster's add-on a namespace of its own");
+            return Err(Error::Config { what: "that name".into(), cause });
+        }
         let standing = RefCell::new(String::from("the hub has not answered"));
         let complain = async {
             sleep(OVERDUE).await;
@@ -214,6 +229,7 @@ impl AddOns<'_> {
         let data: Data = values.map(|(name, value)| (name.into(), BASE64_STANDARD.encode(value))).collect();
         let record = Record {
             version: VERSION,
+            hub: self.link.author.hub_hash.clone(),
             hash: self.hash(duty, hub, &data),
             issued: whole_seconds(Timestamp::now()),
             expires,

@@ -10,6 +10,7 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::channel::mpsc;
 use jiff::Timestamp;
+use muster_api::addon::names::condition::REGISTERED;
 use muster_api::addon::names::label;
 use muster_api::builtin::{LEASE, NAMESPACE, SECRET};
 use muster_api::lease::Lease;
@@ -33,6 +34,8 @@ struct AddOns<'a> {
     members: Cache<Member>,
     queue: Queue<String>,
     running: RefCell<BTreeMap<Duty, Running>>,
+    /// The Secrets that this hub has asked for, and then stopped asking for.
+    ended: RefCell<BTreeSet<Key>>,
     starts: mpsc::UnboundedSender<(Duty, CancellationToken)>,
 }
 
@@ -48,7 +51,16 @@ pub async fn run(link: Link<'_>, keeper: &Keeper<'_>, hosting: Option<&Client>) 
             let queue = queue.clone();
             move |change| queue.add(change.key.name.clone())
         });
-    let this = AddOns { link, keeper, hosting, members, queue, running: RefCell::default(), starts };
+    let this = AddOns {
+        link,
+        keeper,
+        hosting,
+        members,
+        queue,
+        running: RefCell::default(),
+        ended: RefCell::default(),
+        starts,
+    };
     let perform = started.for_each_concurrent(None, async |(duty, stop): (Duty, CancellationToken)| {
         stop.run_until_cancelled(Box::pin(this.perform(&duty))).await;
     });
@@ -99,7 +111,8 @@ impl AddOns<'_> {
     fn assign(&self, addon: &str, duties: BTreeSet<Duty>) {
         let mut running = self.running.borrow_mut();
         let ended = running.extract_if(.., |duty, _| duty.addon == addon && !duties.contains(duty));
-        if ended.filter(|(duty, _)| duty.task != Task::Lease).count() > 0 {
+        for (duty, _) in ended.filter(|(duty, _)| duty.task != Task::Lease) {
+            self.ended.borrow_mut().insert(duty.place);
             self.queue.add(SWEEP.into());
         }
         for duty in duties {
@@ -169,7 +182,15 @@ impl AddOns<'_> {
                 let member =
                     self.members.get(&self.member_key(metadata.label(label::NAME).unwrap_or_default()))?;
                 let duties = member.iter().flat_map(|it| duty::duties(it, self.link.settings.addon_driver()));
-                if !duties.into_iter().any(|it| it.task != Task::Lease && it.place == metadata.key()) {
+                let is_wanted =
+                    duties.into_iter().any(|it| it.task != Task::Lease && it.place == metadata.key());
+                // A new or restored hub has not said yet what it wants, and the add-on's pods still run.
+                let is_decided = match &member {
+                    _ if self.ended.borrow().contains(&metadata.key()) => true,
+                    Some(member) => member.status.conditions.is_true(REGISTERED),
+                    None => credentials::hub_of(&metadata).as_ref() == Some(&self.link.author.hub_hash),
+                };
+                if is_decided && !is_wanted {
                     apply::delete(client, SECRET, &metadata.key()).await?;
                 }
             }

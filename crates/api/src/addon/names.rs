@@ -29,6 +29,8 @@ pub mod annotation {
     pub const CONFIG_HASHES: &str = "open-cluster-management.io/config-spec-hash";
     /// On a ManagedCluster: mirrors, for add-ons whose configuration has none.
     pub const REGISTRIES: &str = "open-cluster-management.io/image-registries";
+    /// On a ManagedClusterAddOn: which of its annotations are copies of its cluster's.
+    pub const MIRRORED: &str = "muster.dev/mirrored";
     /// On a template: `true` keeps its objects in the namespaces that it names.
     pub const FIXED_NAMESPACE: &str = "muster.dev/fixed-namespace";
     /// On a template's work, or on a Secret with credentials: what muster wrote there.

@@ -185,6 +185,11 @@ async fn faults(rig: &Rig) {
         configure(resource, name).await;
         until_told(rig, "notes", "Healthy", &format!("False/{cause}"), words).await;
         muster(hub, "addon status").await.says(1, &[cause, words]);
+        let secret = format!("{HOME}/notes-hub-kubeconfig");
+        if name == "absent" {
+            rig.cluster.delete(SECRET, &secret).await;
+            rig.cluster.until(SECRET, &secret, Value::is_object).await;
+        }
         muster(hub, &format!("why managedclusteraddon/notes --cluster {}", rig.name)).await.says(1, &[words]);
     }
     configure("addondeploymentconfigs", "full").await;
@@ -266,6 +271,15 @@ async fn an_add_on_with_its_own_manager_gets_tokens_and_is_judged_by_its_lease()
     let second = rig.cluster.until(SECRET, &secret, |it| it["data"]["token"] != first["data"]["token"]).await;
     let refusal = as_mounted(&second).await.0.client.list::<Value>(&Scope::all(SECRET)).await.unwrap_err();
     assert!(refusal.to_string().contains(&user), "{refusal}");
+
+    // An account that is someone else's is not taken over.
+    let foreign = json!({"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": rig.name, "name": "taken-agent"}});
+    hub.apply(&foreign).await;
+    hub.apply(&object(&MEMBER.kind, &rig.at("taken"), json!({}))).await;
+    hub.patch_status(MEMBER, &rig.at("taken"), json!({"registrations": member["status"]["registrations"]}))
+        .await;
+    hub.until_state(MEMBER, &rig.at("taken"), "TokenInfrastructureReady", "False").await;
+    assert!(hub.get(ROLE, &rig.at("taken-token-role")).await.is_null());
 
     // Its Secret goes even if the agent is down at the time.
     rig.kill(AGENT).await;

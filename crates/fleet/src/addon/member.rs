@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use muster_api::addon::names::PRE_DELETE;
+use muster_api::addon::names::annotation::MIRRORED;
 use muster_api::addon::names::condition::{CONFIGURED, HEALTHY, PROGRESSING};
 use muster_api::addon::v1alpha1::ConfigReference;
 use muster_api::addon::{GROUP, INSTALL_NAMESPACE_ANNOTATION};
@@ -26,12 +27,20 @@ fn owner(offer: &Offer) -> OwnerReference {
     }
 }
 
-fn is_mirrored(annotation: &str) -> bool {
-    annotation.starts_with(GROUP) && annotation != INSTALL_NAMESPACE_ANNOTATION
+/// The changes that give a member its cluster's annotations for add-ons. It may have others of its own.
+fn mirroring(member: &BTreeMap<String, String>, cluster: &Meta) -> Map<String, Value> {
+    let mut wanted = cluster.annotations.clone();
+    wanted.retain(|name, _| name.starts_with(GROUP) && name != INSTALL_NAMESPACE_ANNOTATION);
+    let names = wanted.keys().map(String::as_str).collect::<Vec<_>>().join(",");
+    wanted.extend((!names.is_empty()).then(|| (MIRRORED.into(), names)));
+    let earlier = member.get(MIRRORED).map_or("", String::as_str);
+    changes(member, &wanted, |name| {
+        name == MIRRORED || wanted.contains_key(name) || earlier.split(',').any(|it| it == name)
+    })
 }
 
 pub fn new(offer: &Offer, cluster: &Meta) -> Value {
-    let annotations = changes(&BTreeMap::new(), &cluster.annotations, is_mirrored);
+    let annotations = mirroring(&BTreeMap::new(), cluster);
     let metadata =
         json!({"name": offer.metadata.name, "annotations": annotations, "ownerReferences": [owner(offer)]});
     json!({"apiVersion": Member::RESOURCE.api_version(), "kind": Member::RESOURCE.kind, "metadata": metadata, "spec": {}})
@@ -51,7 +60,7 @@ pub fn adoption(member: &Meta, offer: &Offer, cluster: Option<&Meta>) -> Option<
     if config::is_templated(offer) && !member.has_finalizer(PRE_DELETE) {
         patch.insert("finalizers".into(), json!(member.finalizers_with(PRE_DELETE)));
     }
-    let annotations = cluster.map(|it| changes(&member.annotations, &it.annotations, is_mirrored));
+    let annotations = cluster.map(|it| mirroring(&member.annotations, it));
     patch.extend(annotations.filter(|it| !it.is_empty()).map(|it| ("annotations".into(), it.into())));
     (!patch.is_empty()).then(|| json!({"metadata": patch}))
 }

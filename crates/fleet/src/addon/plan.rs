@@ -1,11 +1,11 @@
 //! Which clusters have an add-on, with which configuration, and whose turn it is to change.
 //!
 //! A cluster follows the last placement that chooses it. While a placement cannot be read, no member is
-//! removed, and those that no other placement chooses keep their configuration.
+//! removed, and those that no later placement chooses keep their configuration.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use muster_api::addon::names::condition::{AVAILABLE, CONFIGURED, HEALTHY, PROGRESSING};
 use muster_api::addon::v1alpha1::ClusterManagementAddOnStatus;
 use muster_api::addon::{
@@ -20,6 +20,7 @@ use crate::rollout::choice::{Group, Unusable};
 use crate::rollout::pace::{self, Pace, State, Step};
 use crate::rollout::some_of;
 
+const LOOK_AGAIN: SignedDuration = SignedDuration::from_secs(30);
 pub const UNSUPPORTED: &str = "ConfigurationUnsupported";
 
 /// By cluster.
@@ -35,6 +36,8 @@ pub enum Order {
         wanted: Vec<Setting>,
         /// Why it may not have that yet.
         hold: Option<Hold>,
+        /// When it was first given in this form.
+        since: Timestamp,
     },
 }
 
@@ -62,6 +65,8 @@ pub struct Observed<'a> {
     /// The dependency that keeps a cluster from a change.
     pub obstacle: &'a dyn Fn(&str) -> Option<Hold>,
     pub cycle: Option<Hold>,
+    /// Whether a cluster has not joined this hub, or so lately that placements may not know it yet.
+    pub is_arriving: &'a dyn Fn(&str) -> bool,
 }
 
 pub struct Plan {
@@ -109,7 +114,12 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
     for (placement, route) in placements(offer).iter().zip(routes).rev() {
         let (mut progression, settings) = observed.progression(placement, &defaults);
         let condition = match route {
-            Ok((pace, groups)) => observed.roll(&mut plan, placement, (pace, groups), &settings, now),
+            Ok((pace, groups)) => {
+                let mut references = progression.config_references.iter();
+                let has_completed = references.all(|it| it.last_applied_config == it.desired_config);
+                let lane = Lane { settings: &settings, has_completed, doubt: unusable.as_ref() };
+                observed.roll(&mut plan, placement, (pace, groups), &lane, now)
+            }
             Err(why) => {
                 let key = Key::new(&placement.namespace, &placement.name);
                 let message = match why {
@@ -132,16 +142,35 @@ pub fn plan(observed: &Observed, now: Timestamp) -> Plan {
     }
 
     let by_placement = offer.spec.install_strategy.type_ == InstallType::Placements;
+    let lane = Lane { settings: &defaults, has_completed: false, doubt: None };
     for (&cluster, member) in members {
-        plan.orders.entry(cluster.into()).or_insert_with(|| {
-            let (wanted, _, hold) = observed.stand(cluster, &defaults, now);
-            match &unusable {
-                None if by_placement => Order::Remove(member.metadata.uid.clone()),
-                unusable => Order::Keep { chosen: false, wanted, hold: unusable.clone().or(hold) },
+        // It has come from a backup, and its cluster has nothing yet that a placement could choose it by.
+        let is_restored = !member.metadata.owner_references.is_empty()
+            && member.status.conditions.get(CONFIGURED).is_none();
+        let order = match &unusable {
+            _ if plan.orders.contains_key(cluster) => continue,
+            _ if by_placement && is_restored && (observed.is_arriving)(cluster) => {
+                plan.wake = plan.wake.into_iter().chain(now.checked_add(LOOK_AGAIN)).min();
+                continue;
             }
-        });
+            None if by_placement => Order::Remove(member.metadata.uid.clone()),
+            unusable => {
+                let (wanted, _, hold) = observed.stand(cluster, &lane, now);
+                observed.order(cluster, false, wanted, unusable.clone().or(hold), now)
+            }
+        };
+        plan.orders.insert(cluster.into(), order);
     }
     plan
+}
+
+/// What the clusters of one placement have in common.
+struct Lane<'a> {
+    settings: &'a [Setting],
+    /// These settings have reached all its clusters before.
+    has_completed: bool,
+    /// A later placement cannot be read, so any of these clusters may really be its.
+    doubt: Option<&'a Hold>,
 }
 
 impl Observed<'_> {
@@ -190,14 +219,13 @@ impl Observed<'_> {
         plan: &mut Plan,
         placement: &InstallPlacement,
         (pace, groups): (&Pace, &[Group]),
-        settings: &[Setting],
+        lane: &Lane,
         now: Timestamp,
     ) -> Condition {
         let mut groups = groups.to_vec();
         groups.iter_mut().for_each(|group| group.clusters.retain(|it| !plan.orders.contains_key(it)));
         let clusters = groups.iter().flat_map(|group| &group.clusters);
-        let standings: BTreeMap<_, _> =
-            clusters.map(|it| (it.as_str(), self.stand(it, settings, now))).collect();
+        let standings: BTreeMap<_, _> = clusters.map(|it| (it.as_str(), self.stand(it, lane, now))).collect();
         let step = pace.step(&groups, |cluster| standings[cluster].1, None, now);
         plan.wake = plan.wake.into_iter().chain(step.wake).min();
 
@@ -214,30 +242,54 @@ impl Observed<'_> {
                 let key = Key::new(&placement.namespace, &placement.name);
                 Hold::Turn(format!("It is not yet this cluster's turn in the rollout of Placement {key}"))
             });
-            plan.orders.insert(cluster.into(), Order::Keep { chosen: true, wanted, hold: hold.or(turn) });
+            plan.orders.insert(cluster.into(), self.order(cluster, true, wanted, hold.or(turn), now));
         }
         condition
     }
 
+    fn order(
+        &self,
+        cluster: &str,
+        chosen: bool,
+        wanted: Vec<Setting>,
+        hold: Option<Hold>,
+        now: Timestamp,
+    ) -> Order {
+        let since = match self.previous.get(cluster) {
+            Some(Order::Keep { wanted: same, hold: held, since, .. }) if (same, held) == (&wanted, &hold) => {
+                *since
+            }
+            _ => now,
+        };
+        Order::Keep { chosen, wanted, hold, since }
+    }
+
     /// What a cluster should have, how far it is with that, and what keeps it from it whatever the pace.
-    fn stand(&self, cluster: &str, base: &[Setting], now: Timestamp) -> (Vec<Setting>, State, Option<Hold>) {
+    fn stand(&self, cluster: &str, lane: &Lane, now: Timestamp) -> (Vec<Setting>, State, Option<Hold>) {
         let member = self.members.get(cluster);
         let given = member.map(|it| config::given(&it.status)).unwrap_or_default();
         let own = member.iter().flat_map(|it| &it.spec.configs).map(Setting::named).collect();
-        let wanted = config::overridden(base, self.hashed(own, &given));
-        if let Some(fault) = self.fault(&wanted).or_else(|| self.cycle.clone()) {
+        let wanted = config::overridden(lane.settings, self.hashed(own, &given));
+        let doubt = lane.doubt.filter(|_| !given.is_empty() && given != wanted).cloned();
+        let going =
+            member.filter(|it| it.metadata.is_deleting()).map(|_| Hold::Turn("It is being removed".into()));
+        if let Some(fault) = going.or(doubt).or_else(|| self.fault(&wanted)).or_else(|| self.cycle.clone()) {
             return (wanted, State::Blocked, Some(fault));
         }
         let has_it = |it: &&&Member| {
             wanted == given && (!given.is_empty() || it.status.conditions.is_true(CONFIGURED))
         };
-        // An order that has been given holds its slot, though the member may not show it yet.
-        let is_told = matches!(self.previous.get(cluster), Some(Order::Keep { wanted: told, hold: None, .. }) if *told == wanted);
-        match (member.filter(has_it), (self.obstacle)(cluster)) {
-            (Some(member), _) => (wanted, state(member, now), None),
-            (None, Some(hold)) => (wanted, State::Blocked, Some(hold)),
-            (None, None) => (wanted, if is_told { State::Progressing(now) } else { State::Pending }, None),
-        }
+        let (state, hold) =
+            match (member.filter(has_it), (self.obstacle)(cluster), self.previous.get(cluster)) {
+                (Some(member), ..) => (state(member, lane.has_completed, now), None),
+                (None, Some(hold), _) => (State::Blocked, Some(hold)),
+                // An order that has been given holds its slot, though the member may not show it yet.
+                (.., Some(Order::Keep { wanted: told, hold: None, since, .. })) if *told == wanted => {
+                    (State::Progressing(*since), None)
+                }
+                _ => (State::Pending, None),
+            };
+        (wanted, state, hold)
     }
 
     fn fault(&self, wanted: &[Setting]) -> Option<Hold> {
@@ -260,13 +312,15 @@ impl Observed<'_> {
 }
 
 /// Of a member that has been given the wanted configuration.
-fn state(member: &Member, now: Timestamp) -> State {
+fn state(member: &Member, has_completed: bool, now: Timestamp) -> State {
     let status = &member.status;
     let since = |kind| status.conditions.get(kind).map_or(now, |it| it.last_transition_time);
     let applied = status.config_references.iter().all(|it| it.last_applied_config == it.desired_config);
     match status.conditions.status(HEALTHY) {
         Some(Truth::False) => State::Failed(since(HEALTHY)),
         Some(Truth::True) if applied => State::Succeeded(since(HEALTHY)),
+        // During a rollout, the change may be why its cluster has fallen silent.
+        Some(Truth::Unknown) if applied && has_completed => State::Succeeded(Timestamp::UNIX_EPOCH),
         // With nothing to configure and no work, there may never be a sign.
         _ if status.config_references.is_empty() => State::Succeeded(since(CONFIGURED)),
         _ => State::Progressing(since(CONFIGURED)),

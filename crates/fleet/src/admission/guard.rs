@@ -4,7 +4,7 @@
 //! not the defaulting webhook has run. Status writes need no rule: the API server drops whatever they
 //! say about metadata and spec.
 
-use muster_api::addon::names::annotation::HOSTING_CLUSTER;
+use muster_api::addon::names::annotation::REGISTRIES;
 use muster_api::names::annotation::{AGENT_KEY, AUTH, AUTO_ACCEPTED, VARIATIONS};
 use muster_api::names::label::CLUSTER_SET;
 use muster_api::names::place;
@@ -16,8 +16,9 @@ use crate::registration::approval::bootstrap_user;
 use crate::rollout::revision::source;
 
 pub(super) const HUB_ANNOTATIONS: [&str; 3] =
-    ["open-cluster-management.io/retain-namespace", AUTO_ACCEPTED, HOSTING_CLUSTER];
-pub(super) const HUB_ANNOTATION_PREFIXES: [&str; 2] = ["import.open-cluster-management.io/", "muster.dev/"];
+    ["open-cluster-management.io/retain-namespace", AUTO_ACCEPTED, REGISTRIES];
+pub(super) const HUB_ANNOTATION_PREFIXES: [&str; 3] =
+    ["addon.open-cluster-management.io/", "import.open-cluster-management.io/", "muster.dev/"];
 /// Followed by a cluster's name, these are the groups of its identity.
 pub(super) const MEMBER_GROUPS: [&str; 2] = ["system:open-cluster-management:", "open-cluster-management:"];
 

@@ -37,6 +37,10 @@ impl Controller<'_> {
                             || matches!(error.code(), Some(403 | 404 | 422)) =>
                     {
                         refusal.get_or_insert_with(|| explain(grant, &error));
+                        // The rest would be rights to tokens of an account that is someone else's.
+                        if for_tokens {
+                            return Ok(refusal);
+                        }
                     }
                     other => other?,
                 }

@@ -39,11 +39,12 @@ impl Controller<'_> {
                 _ => self.sweep(key).await.map(|()| None),
             };
         };
+        self.delete_strays(key, Some(&member)).await?;
         if member.metadata.is_deleting() {
             return self.remove(member).await.map(|()| None);
         }
-        if let Some((offer, order)) = &ordered {
-            if *order == Some(Order::Remove(member.metadata.uid.clone())) {
+        if let Some((offer, Some(order))) = &ordered {
+            if *order == Order::Remove(member.metadata.uid.clone()) {
                 tracing::info!(
                     "removing add-on {} from {}: no placement chooses that cluster",
                     key.name,
@@ -51,14 +52,15 @@ impl Controller<'_> {
                 );
                 return self.members.delete(key).await.map(|_| None);
             }
-            let mirrored = staying.filter(|_| matches!(order, Some(Order::Keep { chosen: true, .. })));
+            let mirrored = staying.filter(|_| matches!(order, Order::Keep { chosen: true, .. }));
             if let Some(patch) = member::adoption(&member.metadata, offer, mirrored.map(|it| &it.metadata)) {
                 member = self.members.write(&Request::amend(&*member, patch)).await?;
             }
         }
 
         let mut status = member.status.clone();
-        let mut settled = self.provide_tokens(key, &mut status).await?;
+        let is_accepted = cluster.as_ref().is_some_and(|it| it.spec.hub_accepts_client);
+        let mut settled = self.provide_tokens(key, is_accepted, &mut status).await?;
         if let Some(silence) = cluster.as_deref().and_then(health::unheard) {
             status.conditions.set(silence, Timestamp::now());
         }
@@ -93,7 +95,7 @@ impl Controller<'_> {
                 settled = self.deliver(member, wanted, cluster, status).await?;
             }
         }
-        let works = self.works_of(&member.metadata.key(), Some(member));
+        let works = self.works_of(member);
         let works: Vec<_> = works.iter().map(|it| &**it).filter(|it| !it.is_hook && !it.deleting).collect();
         if templated && !is_silent {
             let has_verdict =
@@ -138,7 +140,7 @@ impl Controller<'_> {
     async fn remove(&self, member: Arc<Member>) -> Result<()> {
         let (key, mut status, now) = (member.metadata.key(), member.status.clone(), Timestamp::now());
         self.works.failure().map_or(Ok(()), Err)?;
-        let works = self.works_of(&key, Some(&member));
+        let works = self.works_of(&member);
         let works: Vec<_> = works.iter().map(|it| &**it).collect();
         // An add-on's own manager uses the same finalizer.
         let is_template = match self.offers.get(&Key::global(&key.name))? {
@@ -177,7 +179,8 @@ impl Controller<'_> {
     async fn sweep(&self, key: &Key) -> Result<()> {
         self.members.failure().map_or(Ok(()), Err)?;
         self.unsigned.lock().remove(key);
-        self.delete_works(self.works_of(key, None).iter().map(|it| &**it).filter(|it| it.ours)).await?;
+        self.delivered.lock().remove(key);
+        self.delete_strays(key, None).await?;
         for for_tokens in [true, false] {
             self.grant(key, for_tokens, &[]).await?;
         }
@@ -185,12 +188,15 @@ impl Controller<'_> {
     }
 
     /// Returns false if that was refused.
-    async fn provide_tokens(&self, key: &Key, status: &mut MemberStatus) -> Result<bool> {
-        if !grants::uses_tokens(status) {
+    async fn provide_tokens(&self, key: &Key, is_accepted: bool, status: &mut MemberStatus) -> Result<bool> {
+        if !is_accepted || !grants::uses_tokens(status) {
             status.conditions.remove(TOKEN_READY);
             return self.grant(key, true, &[]).await.map(|_| true);
         }
         let refusal = self.grant(key, true, &grants::for_tokens(key)).await?;
+        if refusal.is_some() && self.grants[0].indexed(&key.to_string()).is_empty() {
+            self.grant(key, true, &[]).await?;
+        }
         let condition = match (&refusal, self.grants[0].indexed(&key.to_string()).first()) {
             (None, Some(account)) => grants::tokens_ready(account),
             (why, _) => Condition::new(

@@ -48,6 +48,10 @@ pub struct AddOns<'a> {
     pub decisions: &'a Cache<PlacementDecision>,
 }
 
+/// Orders, and the version of the offer that they were made for.
+type Planned = (Arc<Offer>, Arc<Orders>);
+type Template = Arc<Hashed<AddOnTemplate>>;
+
 struct Controller<'a> {
     shared: AddOns<'a>,
     client: &'a Client,
@@ -60,8 +64,10 @@ struct Controller<'a> {
     grants: [Cache<Held>; 3],
     requests: Cache<Open>,
     request_kind: Arc<Resource>,
-    /// By offer, with the version of it that they were made for.
-    orders: Mutex<HashMap<String, (Arc<Offer>, Arc<Orders>)>>,
+    /// By offer.
+    orders: Mutex<HashMap<String, Planned>>,
+    /// The template that each member was last given, which may since have been changed or deleted.
+    delivered: Mutex<HashMap<Key, Template>>,
     /// Why the hub could not sign for a member.
     unsigned: Mutex<HashMap<Key, String>>,
 }
@@ -148,6 +154,7 @@ impl<'a> Controller<'a> {
             shared,
             client,
             orders: Mutex::default(),
+            delivered: Mutex::default(),
             unsigned: Mutex::default(),
         }
     }
@@ -205,11 +212,22 @@ impl<'a> Controller<'a> {
         Ok(())
     }
 
-    /// A cluster can label its own works as anyone's, so only a member's two clusters are believed. What the
-    /// hub made stays its to remove.
-    fn works_of(&self, key: &Key, member: Option<&Member>) -> Vec<Arc<Work>> {
-        let host = member.and_then(|it| hosting_cluster(&it.metadata));
-        let is_near = |work: &Work| work.key.namespace == key.namespace || Some(&*work.key.namespace) == host;
-        self.works.indexed(&key.to_string()).into_iter().filter(|it| is_near(it) || it.ours).collect()
+    /// A cluster can label its own works as anyone's, so only a member's two clusters are believed.
+    fn works_of(&self, member: &Member) -> Vec<Arc<Work>> {
+        let mut works = self.works.indexed(&member.metadata.key().to_string());
+        works.retain(|it| is_near(it, member));
+        works
     }
+
+    /// Deletes what the hub made for a member that has gone, or on a cluster that no longer hosts it.
+    async fn delete_strays(&self, key: &Key, member: Option<&Member>) -> Result<()> {
+        let works = self.works.indexed(&key.to_string());
+        let strays = works.iter().filter(|it| it.ours && member.is_none_or(|member| !is_near(it, member)));
+        self.delete_works(strays.map(|it| &**it)).await
+    }
+}
+
+fn is_near(work: &Work, member: &Member) -> bool {
+    work.key.namespace == member.metadata.namespace
+        || hosting_cluster(&member.metadata) == Some(&work.key.namespace)
 }

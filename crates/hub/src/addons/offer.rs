@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use muster_api::Key;
 use muster_api::addon::InstallPlacement;
 use muster_api::names::annotation::SCHEDULING_DISABLE;
+use muster_api::names::cluster::JOINED;
 use muster_api::rollout::RolloutType;
 use muster_fleet::addon::config::{Setting, TEMPLATE};
 use muster_fleet::addon::member::status_patch;
@@ -45,6 +46,12 @@ impl Controller<'_> {
             let member = |name| self.members.get(&Key::new(cluster, name)).ok().flatten();
             needed.iter().find_map(|name| plan::awaited(name, member(name).as_deref()))
         };
+        let now = Timestamp::now();
+        let is_arriving = |name: &str| {
+            let cluster = self.shared.clusters.get(&Key::global(name)).ok().flatten();
+            let joined = cluster.as_ref().and_then(|it| it.status.conditions.get(JOINED));
+            joined.is_none_or(|it| now.duration_since(it.last_transition_time).as_mins() < 1)
+        };
         let observed = Observed {
             offer: &offer,
             routes: &routes,
@@ -56,8 +63,8 @@ impl Controller<'_> {
             hash_of: &|setting| self.hash_of(setting),
             obstacle: &awaited,
             cycle,
+            is_arriving: &is_arriving,
         };
-        let now = Timestamp::now();
         let plan = plan::plan(&observed, now);
 
         let changed =

@@ -13,15 +13,15 @@ use muster_api::csr::{Csr, Progress};
 use muster_api::data::Secret;
 use muster_api::names::label::CLUSTER_NAME;
 use muster_api::names::place::HUB_NAMESPACE;
-use muster_fleet::addon::identity;
 use muster_fleet::addon::plan::Order;
+use muster_fleet::addon::{config, identity};
 use muster_runtime::{Request, Result, certificate};
 use serde::Deserialize;
 use serde_json::json;
 
 use super::install::manager;
 use super::member::RETRY;
-use super::{Controller, Task};
+use super::{Controller, Task, Template};
 use crate::approval::approve;
 
 const LIFETIME: SignedDuration = SignedDuration::from_hours(24);
@@ -60,6 +60,10 @@ impl Open {
         self.0.as_ref().map(|it| it.member.as_str())
     }
 
+    pub fn signer(&self) -> &str {
+        self.0.as_ref().map_or("", |it| &it.csr.spec.signer_name)
+    }
+
     pub fn name(&self) -> &str {
         self.0.as_ref().map_or("", |it| &it.csr.metadata.name)
     }
@@ -72,27 +76,21 @@ impl Controller<'_> {
             return Ok(None);
         };
         let member = member_of(csr);
-        let Some((offer, Some(Order::Keep { wanted, .. }))) = self.order(&member)? else { return Ok(None) };
-        let is_accepted = self
-            .shared
-            .clusters
-            .get(&Key::global(&member.namespace))?
-            .is_some_and(|it| it.spec.hub_accepts_client);
-        let is_ours = is_accepted
-            && muster_fleet::addon::config::is_templated(&offer)
-            && self.members.get(&member)?.is_some();
-        let Some(template) = self.template(&wanted)?.filter(|_| is_ours) else { return Ok(None) };
-        let registrations = identity::registrations(&template.object.spec, &member).unwrap_or_default();
-        if let Err(flaw) = identity::vet(csr, &member, &registrations) {
-            if !told.swap(true, Ordering::Relaxed) {
+        let vet = |template: Template| {
+            let registrations = identity::registrations(&template.object.spec, &member).unwrap_or_default();
+            identity::vet(csr, &member, &registrations).map(|()| template)
+        };
+        let template = match self.templates_of(&member)?.into_iter().map(vet).reduce(Result::or) {
+            Some(Ok(template)) => template,
+            Some(Err(flaw)) if !told.swap(true, Ordering::Relaxed) => {
+                let Key { namespace: cluster, name: addon } = member;
                 tracing::warn!(
-                    "signing request {name} for add-on {} on {} stays pending: {flaw}",
-                    member.name,
-                    member.namespace
+                    "signing request {name} for add-on {addon} on {cluster} stays pending: {flaw}"
                 );
+                return Ok(None);
             }
-            return Ok(None);
-        }
+            _ => return Ok(None),
+        };
         if csr.status.progress() == Progress::Pending {
             let message = "The cluster's agent asks for exactly what the add-on's template says";
             return approve(
@@ -115,6 +113,26 @@ impl Controller<'_> {
         };
         (before != refusal).then(|| self.wake(Task::Member(member)));
         Ok(refusal.map(|_| RETRY))
+    }
+
+    /// Those that a member may have certificates by. One that is held back still runs an earlier one. Where the
+    /// hub has only the status to tell which, that must be a template of this add-on.
+    fn templates_of(&self, key: &Key) -> Result<Vec<Template>> {
+        let is_accepted = self
+            .shared
+            .clusters
+            .get(&Key::global(&key.namespace))?
+            .is_some_and(|it| it.spec.hub_accepts_client);
+        let ordered = self.order(key)?.filter(|(offer, _)| is_accepted && config::is_templated(offer));
+        let (Some(member), Some((_, Some(Order::Keep { wanted, hold, .. })))) =
+            (self.members.get(key)?, ordered)
+        else {
+            return Ok(Vec::new());
+        };
+        let stated = self.template(&config::given(&member.status))?;
+        let stated = stated.filter(|it| hold.is_some() && it.object.spec.addon_name == key.name);
+        let running = self.delivered.lock().get(key).cloned().or(stated);
+        Ok(running.into_iter().chain(self.template(&wanted)?).collect())
     }
 
     /// Returns why it cannot, if so. The authority is read anew each time, and never kept.

@@ -9,21 +9,22 @@ use muster_api::addon::template::AddOnTemplate;
 use muster_api::cluster::ManagedCluster;
 use muster_api::work::ManifestWork;
 use muster_api::{Condition, Key, Kind, Meta, Object};
-use muster_fleet::addon::config::{DEPLOYMENT_CONFIG, Hashed, Setting, TEMPLATE};
+use muster_fleet::addon::config::{DEPLOYMENT_CONFIG, Setting, TEMPLATE};
 use muster_fleet::addon::template::{self, Rendered};
 use muster_fleet::addon::work::{Record, Work, hook_name, placed};
-use muster_fleet::addon::{Member, MemberStatus, grants, hosting_cluster};
+use muster_fleet::addon::{Member, MemberStatus, grants, hosting_cluster, identity};
 use muster_runtime::{Request, Result};
 use serde_json::{Value, json};
 
-use super::Controller;
+use super::requests::Open;
+use super::{Controller, Template};
 use crate::rollouts::is_refusal;
 
 const MANAGER: &str = "muster-hub";
 
 impl Controller<'_> {
     /// Of several, the last.
-    pub(super) fn template(&self, settings: &[Setting]) -> Result<Option<Arc<Hashed<AddOnTemplate>>>> {
+    pub(super) fn template(&self, settings: &[Setting]) -> Result<Option<Template>> {
         settings
             .iter()
             .rfind(|it| it.is(TEMPLATE))
@@ -52,7 +53,7 @@ impl Controller<'_> {
         status
             .conditions
             .retain(|it| host.is_some() || ![HOSTING_VALID, HOSTING_APPLIED].contains(&it.type_.as_str()));
-        let works = self.works_of(&key, Some(member));
+        let works = self.works_of(member);
         let works: Vec<_> = works.iter().map(|it| &**it).collect();
         let specs: Vec<_> = configs.iter().map(|it| &it.object.spec).collect();
         let rendered = template::render(&template.object, &specs, &member.metadata, &cluster.metadata)
@@ -64,11 +65,14 @@ impl Controller<'_> {
         let (outcome, mut settled) = (rendered.as_ref().err().cloned(), rendered.is_ok() || host.is_none());
         let outcome = match &rendered {
             Ok(rendered) => {
-                rendered.register(status, &key);
-                settled &= self.register(&key, &template.object, status).await?;
                 let refusal =
                     self.write_works(&key, rendered, (&template.object.metadata, settings), &works).await?;
-                settled &= refusal.is_none();
+                // Pods that go on running as they were need the credentials that they had.
+                if refusal.is_none() {
+                    rendered.register(status, &key);
+                    self.delivered.lock().insert(key.clone(), template.clone());
+                }
+                settled &= refusal.is_none() && self.register(&key, &template.object, status).await?;
                 refusal
             }
             Err(_) => outcome,
@@ -115,6 +119,10 @@ impl Controller<'_> {
             Err(why) => Some(format!("AddOnTemplate {} cannot be used: {why}", template.metadata.name)),
         };
         let settled = refusal.is_none();
+        let is_asked = |open: &Arc<Open>| identity::signer(&template.spec, open.signer()).is_some();
+        if !self.requests.indexed(&key.to_string()).iter().any(is_asked) {
+            self.unsigned.lock().remove(key);
+        }
         let condition = match refusal.or_else(|| self.unsigned.lock().get(key).cloned()) {
             Some(why) => Condition::new(REGISTERED, false, "SetPermissionFailed", why),
             None if status.registrations.is_empty() => {

@@ -169,6 +169,7 @@ pub async fn disable(
         None if !present.is_empty() || name == super::installer::NAME => Offer::default(),
         _ => super::offer(hub, name).await?,
     };
+    let mut by_hub = false;
     let clusters = match from {
         Destination::Clusters(clusters) => {
             let clusters = BTreeSet::from_iter(clusters.resolve(hub).await?);
@@ -188,19 +189,19 @@ pub async fn disable(
                 return Err(Problem::failed(format!("{name} does not follow placement {key}"))
                     .next("See `muster addon list`."));
             }
-            let staying = placed(hub, &offer, Some(key)).await?;
+            let (staying, own) = (placed(hub, &offer, Some(key)).await?, chosen(hub, key).await?);
+            let is_last = others.is_empty();
             set_placements(
                 hub,
                 &offer,
-                if others.is_empty() { InstallType::Manual } else { InstallType::Placements },
+                if is_last { InstallType::Manual } else { InstallType::Placements },
                 others,
             )
             .await?;
-            present
-                .iter()
-                .map(|it| it.metadata.namespace.clone())
-                .filter(|it| !staying.contains(it))
-                .collect()
+            let all = present.iter().map(|it| it.metadata.namespace.clone());
+            // While there are other placements, only the hub knows when their choice can be relied on.
+            by_hub = !is_last;
+            all.filter(|it| is_last || own.contains(it) && !staying.contains(it)).collect()
         }
     };
     for key in present.iter().map(|it| it.metadata.key()).filter(|it| clusters.contains(&it.namespace)) {
@@ -211,6 +212,7 @@ pub async fn disable(
         );
         match if force { hub.send(&mark).await.map(drop) } else { Ok(()) } {
             Err(error) if !error.is_not_found() => return Err(error.into()),
+            _ if by_hub => {}
             _ => apply::delete(hub, Member::RESOURCE, &key).await?,
         }
     }

@@ -5,8 +5,9 @@
 
 use std::collections::BTreeSet;
 
-use muster_api::addon::names::{PRE_DELETE, annotation, label};
+use muster_api::addon::names::{DEFAULT_NAMESPACE, PRE_DELETE, annotation, label};
 use muster_api::names::annotation::{ADOPT, CHECK, DRIFT};
+use muster_api::names::place::AGENT_NAMESPACE;
 use muster_api::work::ManifestWork;
 use muster_api::{Key, Kind, Meta, Resource};
 use serde_json::{Value, json};
@@ -124,10 +125,15 @@ fn spec(template: &Value, objects: Vec<Value>) -> Value {
 
     let mut spec = json!({"manifestConfigs": configs});
     let option = &template["deleteOption"];
+    // A template's own namespace may have been moved onto one that others live in.
+    let is_shared = |it: &Value| {
+        it["kind"] == "Namespace"
+            && [DEFAULT_NAMESPACE, AGENT_NAMESPACE].contains(&text(&it["metadata"]["name"]))
+    };
     let marked = objects
         .iter()
         .zip(&ids)
-        .filter(|(it, _)| !it["metadata"]["annotations"][annotation::ORPHAN].is_null());
+        .filter(|(it, _)| is_shared(it) || !it["metadata"]["annotations"][annotation::ORPHAN].is_null());
     let listed = option["selectivelyOrphans"]["orphaningRules"].as_array().into_iter().flatten();
     let spared: Vec<_> = marked.map(|(_, id)| id).chain(listed).collect();
     if option["propagationPolicy"] == "Orphan" && !objects.iter().any(is_hook) {

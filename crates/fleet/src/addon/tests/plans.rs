@@ -40,7 +40,19 @@ fn member(cluster: &str, configs: Value) -> Member {
 fn planned(offer: &Offer, routes: &[Route], members: &[Member], previous: &Orders, hash: &str) -> Plan {
     let members = &members.iter().map(|it| (it.metadata.namespace.as_str(), it)).collect();
     let hash_of = &|it: &Setting| (it.key.name != "absent").then(|| hash.to_owned());
-    plan::plan(&Observed { offer, routes, members, previous, hash_of, obstacle: &|_| None, cycle: None }, NOW)
+    plan::plan(
+        &Observed {
+            offer,
+            routes,
+            members,
+            previous,
+            hash_of,
+            obstacle: &|_| None,
+            cycle: None,
+            is_arriving: &|it| it == "r",
+        },
+        NOW,
+    )
 }
 
 fn shown(orders: &Orders) -> Vec<String> {
@@ -84,6 +96,54 @@ fn nothing_is_removed_while_a_placement_cannot_be_read() {
     let plan = with(Unusable::Missing);
     assert_eq!(shown(&plan.orders), ["a t", "z PlacementUnsatisfied"]);
     assert_eq!(state(plan.status.install_progressions[1].conditions.first()), "False/Failed");
+}
+
+#[test]
+fn no_member_falls_back_to_an_earlier_placement_or_goes_before_its_cluster_is_back() {
+    let offer = offer(json!([{"name": "p"}, {"name": "q"}]));
+    let mut members = ["a", "r", "s"].map(|it| member(it, json!([])));
+    member::configure(
+        &mut members[0].status,
+        &[Setting::named(&read(named("addontemplates", "newer")))],
+        None,
+        NOW,
+    );
+    members.iter_mut().for_each(|it| it.metadata.owner_references.push(Default::default()));
+    let with = |second| planned(&offer, &[route(&offer, 0, "a"), second], &members, &Orders::new(), "1");
+    assert_eq!(shown(&with(Err(Unusable::Missing)).orders)[0], "a PlacementUnsatisfied");
+    let plan = with(route(&offer, 1, ""));
+    assert_eq!((shown(&plan.orders), plan.wake.is_some()), (vec!["a t".into(), "s goes".into()], true));
+}
+
+#[test]
+fn a_silent_cluster_holds_its_slot_only_until_the_rollout_has_completed_once() {
+    let pace = json!({"type": "Progressive", "progressive": {"maxConcurrency": 1}});
+    let (mut offer, mut members) =
+        (offer(json!([{"name": "p", "rolloutStrategy": pace}])), [member("a", json!([]))]);
+    let status = &mut members[0].status;
+    member::configure(
+        status,
+        &[Setting { hash: "1".into(), ..Setting::named(&read(named("addontemplates", "t"))) }],
+        None,
+        NOW,
+    );
+    status.config_references[0].last_applied_config = status.config_references[0].desired_config.clone();
+    for (health, clusters, starts) in
+        [("Unknown", "ab", false), ("True", "a", false), ("Unknown", "ab", true)]
+    {
+        members[0].status.conditions = read(conditions(&format!("Configured=True Healthy={health}")));
+        let plan = planned(&offer, &[route(&offer, 0, clusters)], &members, &Orders::new(), "1");
+        assert_eq!(matches!(plan.orders.get("b"), Some(Order::Keep { hold: None, .. })), starts);
+        offer.status = plan.status;
+    }
+}
+
+#[test]
+fn only_annotations_that_were_copied_from_the_cluster_are_taken_off_again() {
+    let [copied, own] = ["copied", "own"].map(|it| format!("{GROUP}/{it}"));
+    let member = read(json!({"annotations": {&copied: "x", &own: "x", "muster.dev/mirrored": copied}}));
+    let patch = member::adoption(&member, &offer(json!([])), Some(&Default::default())).unwrap();
+    assert_eq!(patch["metadata"]["annotations"], json!({copied: null, "muster.dev/mirrored": null}));
 }
 
 #[test]

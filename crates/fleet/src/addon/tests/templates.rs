@@ -131,6 +131,15 @@ fn a_variable_without_a_value_is_named_and_changes_nothing_that_runs() {
 }
 
 #[test]
+fn the_namespace_that_add_ons_share_is_never_deleted_with_one() {
+    let own = [json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": "home"}})];
+    let spared = |configs: &[Value]| {
+        rendered(&own, configs, json!({})).unwrap().parcels[0].spec["deleteOption"].to_string()
+    };
+    assert!(spared(&[]) == "null" && spared(&[json!({})]).contains("open-cluster-management-agent-addon"));
+}
+
+#[test]
 fn the_last_mirror_that_fits_applies() {
     for (mirrors, expected) in [
         (json!([{"source": "a.io/x/", "mirror": "b.io/"}]), "b.io/y:1"),
