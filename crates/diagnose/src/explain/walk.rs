@@ -50,6 +50,11 @@ impl Trace {
     fn is_sure(&self) -> bool {
         self.verdict.confidence > Confidence::Possible
     }
+
+    /// Whether it is worth telling beside a cause above it. Nothing that a cluster holds explains its absence.
+    fn is_telling(&self) -> bool {
+        self.verdict.depth >= Depth::Effect || self.chain.last().is_some_and(|id| id.kind == "ManagedCluster")
+    }
 }
 
 pub struct Walk<'g, 'a> {
@@ -186,8 +191,7 @@ impl<'g, 'a> Walk<'g, 'a> {
             .find(|led| !led.is_empty());
         if let Some(led) = led {
             below.retain(|trace| {
-                trace.verdict.depth >= Depth::Effect
-                    && led.iter().all(|it| it.chain.last() != trace.chain.last())
+                trace.is_telling() && led.iter().all(|it| it.chain.last() != trace.chain.last())
             });
             return led.into_iter().chain(below).collect();
         }
@@ -231,7 +235,7 @@ impl<'g, 'a> Walk<'g, 'a> {
             below.iter_mut().for_each(|trace| trace.rank = trace.rank.max(best.depth.min(Depth::Link)));
             return below;
         }
-        below.retain(|trace| trace.verdict.depth >= Depth::Effect && trace.verdict.cause != best.cause);
+        below.retain(|trace| trace.is_telling() && trace.verdict.cause != best.cause);
         std::iter::once(Trace::new(best, Some(object))).chain(below).collect()
     }
 

@@ -15,7 +15,9 @@ const RELEASE: &str = "Get the controller behind that finalizer running, so that
 
 fn held(scene: &Scene, object: &Object) -> Option<Verdict> {
     let finalizers = some_of(object.texts("metadata.finalizers"), 4);
-    if !object.is_deleting() || finalizers.is_empty() {
+    // What waits for the agent of an absent cluster is explained by that absence.
+    let unattended = || scene.graph.links(object).iter().any(|link| link.is("ManagedCluster"));
+    if !object.is_deleting() || finalizers.is_empty() || unattended() {
         return None;
     }
     let since = object.text("metadata.deletionTimestamp");

@@ -56,3 +56,14 @@ fn each_cause_has_a_case() {
         .collect();
     assert!(untested.is_empty(), "{untested:?}");
 }
+
+#[test]
+fn a_broken_work_does_not_hide_that_its_cluster_is_silent() {
+    let (.., input) =
+        all().into_iter().find(|(name, ..)| name.starts_with("work-deleted-from-a-silent")).unwrap();
+    let broken =
+        "status: {conditions: [{type: Healthy, status: 'False', reason: ImageNotFound, message: No a:1}]}";
+    let report = explain_text(&format!("{}{broken}", input.split("  deletionTimestamp").next().unwrap()));
+    let causes: Vec<_> = report.findings.iter().map(|finding| finding.cause).collect();
+    assert_eq!(causes, [Cause::ImageNotFound, Cause::HubUnreachable]);
+}
