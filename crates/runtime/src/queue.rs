@@ -80,6 +80,11 @@ impl<K: Clone + Ord + Hash + Display> Queue<K> {
         self.shared.added.notify_one();
     }
 
+    /// Whether the key has been added since it was last taken.
+    pub fn is_wanted(&self, key: &K) -> bool {
+        self.shared.state.lock().keys.get(key).is_some_and(|slot| slot.wanted.is_some())
+    }
+
     /// Handles keys until `stop`, then finishes those under way. `handle` may ask to see its key again
     /// after a pause; each answer replaces the one before.
     pub async fn run<F>(&self, workers: usize, stop: &CancellationToken, handle: impl Fn(K) -> F)

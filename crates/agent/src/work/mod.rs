@@ -8,6 +8,7 @@ mod item;
 mod memory;
 mod object;
 mod operator;
+mod patience;
 mod preflight;
 mod sharing;
 mod withdraw;
@@ -28,13 +29,14 @@ use muster_runtime::apply::{Arrivals, Engine, Place, Schemas, Tracker};
 use muster_runtime::collect::Inquiry;
 use muster_runtime::seal::PrivateKey;
 use muster_runtime::waking::apart;
-use muster_runtime::{Cache, Change, Client, Queue, Request, Result, Scope};
+use muster_runtime::{Cache, Change, Client, Error, Queue, Request, Result, Scope};
 use parking_lot::Mutex;
 use serde_json::json;
 use tokio::sync::{Notify, OnceCell};
 use tokio_util::sync::CancellationToken;
 
 use self::memory::Memory;
+use self::patience::Patience;
 use self::sharing::Claims;
 use crate::session::Link;
 
@@ -45,6 +47,7 @@ const POLL: Duration = Duration::from_secs(30);
 
 struct Works<'a> {
     cluster: &'a Client,
+    hub: &'a Client,
     /// The cluster's namespace on the hub.
     namespace: &'a str,
     author: &'a Author,
@@ -67,6 +70,7 @@ struct Works<'a> {
     /// A work or a record has come or gone, or someone else has changed a record.
     membership: Arc<Notify>,
     memories: RefCell<HashMap<String, Memory>>,
+    patience: Patience,
 }
 
 pub async fn run(link: Link<'_>, eviction_grace: Duration, stop: &CancellationToken) {
@@ -158,6 +162,7 @@ impl<'a> Works<'a> {
         let (namespace, (key, claims, memories)) = (&settings.cluster_name, Default::default());
         Self {
             cluster,
+            hub,
             namespace,
             author,
             queue,
@@ -174,6 +179,7 @@ impl<'a> Works<'a> {
             slipped,
             membership,
             memories,
+            patience: Patience::default(),
         }
     }
 
@@ -259,6 +265,12 @@ impl<'a> Works<'a> {
             return Ok(work);
         }
         let status = json!({"conditions": status.conditions, "resourceStatus": {"manifests": status.resource_status.manifests}});
-        self.works.write(&Request::amend(&*work, json!({"status": status})).status()).await
+        let request = Request::amend(&*work, json!({"status": status})).status();
+        let is_away = || matches!(self.works.failure(), Some(Error::Unreachable { .. }));
+        let is_due = || self.queue.is_wanted(&work.metadata.name);
+        let answer = self.patience.wait(self.works.write(&request), is_away, is_due).await;
+        answer.unwrap_or_else(|| {
+            Err(Error::Unreachable { server: self.hub.server(), cause: "it has not taken the status".into() })
+        })
     }
 }

@@ -60,7 +60,7 @@ fn shown(orders: &Orders) -> Vec<String> {
         Order::Remove(_) => format!("{cluster} goes"),
         Order::Keep { hold: Some(Hold::Fault(cause, _)), .. } => format!("{cluster} {cause}"),
         Order::Keep { wanted, .. } => {
-            wanted.iter().fold(cluster.to_string(), |all, it| format!("{all} {}", it.key))
+            format!("{cluster}{}", wanted.iter().fold(String::new(), |all, it| format!("{all} {}", it.key)))
         }
     };
     orders.iter().map(one).collect()
