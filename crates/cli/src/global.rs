@@ -15,9 +15,9 @@ pub struct Global {
     /// The kubeconfig to use [default: $KUBECONFIG, or ~/.kube/config]
     #[arg(long, global = true, value_name = "FILE", value_hint = ValueHint::FilePath)]
     pub kubeconfig: Option<PathBuf>,
-    /// The context in the kubeconfig [default: its current one]
-    #[arg(long, global = true, value_name = "NAME")]
-    pub context: Option<String>,
+    /// The context in the kubeconfig; status and why take several [default: its current one]
+    #[arg(long = "context", global = true, value_name = "NAME")]
+    pub contexts: Vec<String>,
     /// The namespace, for commands that take one
     #[arg(short, long, global = true, value_name = "NAME")]
     pub namespace: Option<String>,
@@ -28,7 +28,11 @@ pub struct Global {
 
 impl Global {
     pub async fn access(&self) -> Result<Access, Problem> {
-        Ok(Access::load(self.kubeconfig.as_deref(), self.context.as_deref()).await?)
+        if self.contexts.len() > 1 {
+            return Err(Problem::usage("this command works on one context at a time")
+                .next("Give --context once. Only `muster status` and `muster why` take several."));
+        }
+        Ok(Access::load(self.kubeconfig.as_deref(), self.contexts.first().map(String::as_str)).await?)
     }
 
     pub async fn client(&self) -> Result<Client, Problem> {

@@ -4,6 +4,7 @@
 mod commands;
 mod delivery;
 mod global;
+mod hubs;
 mod membership;
 mod metrics;
 mod output;

@@ -15,12 +15,13 @@ pub struct Problem {
     status: u8,
     cause: String,
     next: Option<String>,
+    absence: bool,
 }
 
 impl Problem {
     /// Findings or a failed outcome: exit status 1.
     pub fn failed(cause: impl fmt::Display) -> Self {
-        Self { status: FAILED, cause: cause.to_string(), next: None }
+        Self { status: FAILED, cause: cause.to_string(), next: None, absence: false }
     }
 
     /// Wrong usage or unreadable input: exit status 2.
@@ -41,6 +42,24 @@ impl Problem {
     /// Sets what to do next, in place of any earlier advice.
     pub fn next(self, step: impl fmt::Display) -> Self {
         Self { next: Some(step.to_string()), ..self }
+    }
+
+    /// Marks that the server answered, and does not have what was asked about.
+    pub fn absence(self) -> Self {
+        Self { absence: true, ..self }
+    }
+
+    pub fn is_absence(&self) -> bool {
+        self.absence
+    }
+
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
+    /// Names the kubeconfig context in which it arose.
+    pub fn within(self, context: &str) -> Self {
+        Self { cause: format!("context {context}: {}", self.cause), ..self }
     }
 
     /// Prints the problem to standard error.
@@ -64,7 +83,7 @@ impl fmt::Display for Problem {
 impl From<Error> for Problem {
     fn from(error: Error) -> Self {
         let status = if matches!(error, Error::Config { .. } | Error::BadName(_)) { USAGE } else { FAILED };
-        Self { status, cause: error.to_string(), next: error.next_step().map(str::to_owned) }
+        Self { status, next: error.next_step().map(str::to_owned), ..Self::failed(&error) }
     }
 }
 

@@ -1,6 +1,7 @@
 //! `apply`, `get`, `status` and `delete`, and what they say about bad input.
 
 use muster_api::builtin::CONFIG_MAP;
+use muster_runtime::kubeconfig::Endpoint;
 use serde_json::json;
 
 use crate::support::*;
@@ -98,4 +99,29 @@ async fn commands_without_a_server_say_what_is_missing() {
         let outcome = muster_with(line, "", |command| command.env("KUBECONFIG", file.path())).await;
         outcome.says(1, &[&format!("cannot reach https://{closed}"), "refused", "next:"]);
     }
+}
+
+#[tokio::test]
+async fn status_and_why_ask_several_hubs() {
+    let rig = crate::delivery::ready().await;
+    rig.submit("w", &[config_map("nowhere/a", json!({}))], json!({})).await;
+    rig.hub.until_state(WORK, &rig.at("w"), "Healthy", "False").await;
+    let files = [("east", &rig.hub), ("west", &rig.cluster)].map(|(name, api)| {
+        let endpoint = Endpoint { name: name.into(), ..api.access.endpoint.clone() };
+        rig.lab().write_private(name, endpoint.kubeconfig(name, api.access.user.clone())).unwrap()
+    });
+    let both = std::env::join_paths(files).unwrap();
+    let run = async |line: &str| muster_with(line, "", |command| command.env("KUBECONFIG", &both)).await;
+
+    let status = run("status --context east --context lost -o json").await.says(1, &["context lost"]).json();
+    assert_eq!(
+        (&status["clusters"][0]["hub"], &status["problems"][0]["work"]),
+        (&json!("east"), &json!("w"))
+    );
+    assert!(status["hubs"][0]["running"] == true && status["hubs"][1]["error"].is_string(), "{status}");
+    let line = format!("why --cluster {} --context west --context east", rig.name);
+    run(&line).await.says(1, &["## Context west\n\nNot here", "namespace-missing"]);
+    assert_eq!(run(&format!("{line} -o json")).await.json()["findings"][0]["hub"], "east");
+    run("why --cluster absent --context west --context east").await.says(2, &["absent"]);
+    run("get clusters --context west --context east").await.says(2, &["one context"]);
 }

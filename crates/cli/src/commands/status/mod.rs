@@ -12,6 +12,7 @@ use muster_runtime::{Client, Scope};
 
 use self::overview::{Observed, Overview};
 use crate::global::Global;
+use crate::hubs::{self, Answer};
 use crate::output;
 use crate::problem::Problem;
 use crate::view::{cluster, lookup, words, work};
@@ -22,10 +23,15 @@ use crate::view::{cluster, lookup, words, work};
 
 Examples:
   muster status
+  muster status --context hub-east --context hub-west
   muster status -o json | jq .problems")]
 pub struct Args {}
 
 pub async fn run(_: Args, global: &Global) -> Result<(), Problem> {
+    hubs::ask(global, look).await
+}
+
+async fn look(global: &Global) -> Result<Overview, Problem> {
     let client = global.client().await?;
     let (all_clusters, all_works) = (Scope::all(cluster::RESOURCE), Scope::all(work::RESOURCE));
     let (clusters, works, hub_running) =
@@ -39,12 +45,19 @@ pub async fn run(_: Args, global: &Global) -> Result<(), Problem> {
         works => Some(works.map_err(|error| lookup::explain(&client, work::RESOURCE, error))?),
     };
 
-    let now = Timestamp::now();
-    let overview = Overview::of(Observed { server: client.server(), hub_running, clusters, works }, now);
-    global.print(&overview, || text::render(&overview, now))?;
-    match overview.problems.len() {
-        0 => Ok(()),
-        found => Err(Problem::failed(format!("the fleet has {}", words::count(found, "problem")))),
+    Ok(Overview::of(Observed { server: client.server(), hub_running, clusters, works }, Timestamp::now()))
+}
+
+impl Answer for Overview {
+    fn text(&self) -> String {
+        text::render(self, Timestamp::now())
+    }
+
+    fn outcome(&self) -> Result<(), Problem> {
+        match self.problems.len() {
+            0 => Ok(()),
+            found => Err(Problem::failed(format!("the fleet has {}", words::count(found, "problem")))),
+        }
     }
 }
 

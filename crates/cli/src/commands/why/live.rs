@@ -59,7 +59,8 @@ async fn survey(collection: &Collection<'_>, namespace: &str, own: &str) -> Resu
         "" => Ok(Focus::Everything),
         _ if collection.look(absent) => {
             Err(Problem::failed(format!("the cluster has no namespace {namespace:?}"))
-                .next("`kubectl get namespaces` lists them."))
+                .next("`kubectl get namespaces` lists them.")
+                .absence())
         }
         _ => Ok(Focus::Namespace(namespace.into())),
     }
@@ -96,7 +97,8 @@ async fn object(
         && collection.look(|snapshot| snapshot.delivering(cluster, kind, namespace, name).is_empty())
     {
         return Err(Problem::failed(format!("the cluster has no kind {kind:?}"))
-            .next("`kubectl api-resources` lists its kinds."));
+            .next("`kubectl api-resources` lists its kinds.")
+            .absence());
     }
     let namesakes = kinds::typed(kind)
         .filter(|known| known.name != "Secret" && cluster.is_empty())

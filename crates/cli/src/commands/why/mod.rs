@@ -6,8 +6,10 @@ use std::path::PathBuf;
 
 use clap::ValueHint;
 use muster_diagnose::{Focus, Report, Snapshot, diagnose, dump};
+use serde::Serialize;
 
 use crate::global::Global;
+use crate::hubs::{self, Answer};
 use crate::output::{self, Format};
 use crate::problem::Problem;
 use crate::view::{findings, words};
@@ -22,6 +24,7 @@ Examples:
   muster why deployment/api -n shop
   muster why rollout/web                     on a hub, across its clusters
   muster why --cluster edge-7
+  muster why --context hub-east --context hub-west
   muster why -f must-gather.tar.gz
   kubectl describe pod api-0 | muster why -f -")]
 pub struct Args {
@@ -73,14 +76,30 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     };
     let [namespace, cluster] = [&global.namespace, &args.cluster].map(|it| it.as_deref().unwrap_or_default());
     let question = Question { kind, name, namespace, cluster };
-    let report = match args.files.is_empty() {
-        true => live::explain(&question, global).await.map_err(Problem::into_usage)?,
-        false => saved(&question, &args.files)?,
-    };
-    global.print(&report, || {
-        if args.markdown { findings::markdown(&report) } else { findings::text(&report) }
-    })?;
-    if report.findings.is_empty() { Ok(()) } else { Err(Problem::silent()) }
+    let shown = |report| Shown { report, markdown: args.markdown };
+    if args.files.is_empty() {
+        let explain = async |hub: &Global| live::explain(&question, hub).await.map_err(Problem::into_usage);
+        return hubs::ask(global, async |hub| explain(hub).await.map(shown)).await;
+    }
+    shown(saved(&question, &args.files)?).give(global)
+}
+
+#[derive(Serialize)]
+#[serde(transparent)]
+struct Shown {
+    report: Report,
+    #[serde(skip)]
+    markdown: bool,
+}
+
+impl Answer for Shown {
+    fn text(&self) -> String {
+        if self.markdown { findings::markdown(&self.report) } else { findings::text(&self.report) }
+    }
+
+    fn outcome(&self) -> Result<(), Problem> {
+        if self.report.findings.is_empty() { Ok(()) } else { Err(Problem::silent()) }
+    }
 }
 
 fn saved(question: &Question, files: &[PathBuf]) -> Result<Report, Problem> {
@@ -124,7 +143,7 @@ impl Question<'_> {
                 };
                 let within =
                     if namespace.is_empty() { String::new() } else { format!(" in namespace {namespace}") };
-                Err(Problem::usage(format!("{place} has no {kind} {name:?}{within}")).next(next))
+                Err(Problem::usage(format!("{place} has no {kind} {name:?}{within}")).next(next).absence())
             }
         }
     }
