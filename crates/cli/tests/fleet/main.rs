@@ -10,6 +10,7 @@ mod delivery;
 mod describing;
 mod dev;
 mod drift;
+mod faults;
 mod guarding;
 mod identity;
 mod importing;
