@@ -67,7 +67,15 @@ pub fn read(Member { name, role, bytes, named }: Member, snapshot: &mut Snapshot
                     );
                 }
                 _ if large => return Err(Error::TooLarge(name, format!("{} MiB of text", TEXT_BYTES / MIB))),
-                _ => snapshot.absorb(paste::read_into(snapshot.blank(), &name, &text)),
+                outcome => {
+                    snapshot.absorb(paste::read_into(snapshot.blank(), &name, &text));
+                    let broken_at = outcome.err().and_then(|error| error.line);
+                    if let Some(line) = broken_at.filter(|_| text.starts_with("apiVersion:")) {
+                        let why =
+                            format!("line {line} is not valid YAML, so it was read loosely, as a paste");
+                        snapshot.skip(format!("whatever in {name} depends on its exact form"), why);
+                    }
+                }
             }
         }
     }

@@ -210,3 +210,9 @@ fn a_list_that_is_cut_between_two_lines_shows_nothing_to_be_absent() {
         assert_eq!(report.not_seen.iter().filter(|gap| gap.why.contains("cut short")).count(), notes);
     }
 }
+
+#[test]
+fn an_object_that_is_not_valid_yaml_does_not_pass_for_read_in_full() {
+    let report = explain_text("apiVersion: v1\nkind: Pod\nmetadata:\n\tname: a\n  namespace: b\n");
+    assert!(report.not_seen.iter().any(|gap| gap.why.contains("line 4 is not valid YAML")), "{report:?}");
+}
