@@ -81,6 +81,8 @@ async fn burst(stage: &Stage, works: &Works<'_>) -> Result {
             stage.memory(AGENT)?
         ))
     };
+    // A request is logged after it has taken effect, and the last deletions' must not be counted here.
+    sleep(Duration::from_secs(1)).await;
     let meter = stage.meter(AGENT)?;
     works.burst().await?;
     row("Burst of 200 works × 5 ConfigMaps, to Applied", show(meter.stop().await?)?);
