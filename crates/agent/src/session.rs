@@ -152,7 +152,7 @@ impl Agent<'_> {
         let identity = match enrolment.stored().await? {
             Some(identity) => identity,
             None => match self.stop.run_until_cancelled(Box::pin(enrolment.join())).await {
-                Some(identity) => identity,
+                Some(identity) => identity?,
                 None => return Ok(()),
             },
         };
@@ -208,16 +208,13 @@ async fn fail_over(hubs: &[Enrolment<'_>], current: usize, contact: &Contact, se
             continue;
         }
         for index in (1..hubs.len()).map(|step| (current + step) % hubs.len()) {
-            let found = hubs[index]
-                .bootstrap
-                .get::<ManagedCluster>(ManagedCluster::RESOURCE, &Key::global(&settings.cluster_name))
-                .await;
-            if found.is_ok_and(|cluster| !cluster.as_ref().is_some_and(is_denied)) {
-                tracing::warn!(
-                    "hub {} is lost; moving to {}",
-                    hubs[current].bootstrap.server(),
-                    hubs[index].bootstrap.server()
-                );
+            let key = Key::global(&settings.cluster_name);
+            let found = async { hubs[index].bootstrap()?.get(ManagedCluster::RESOURCE, &key).await };
+            if found
+                .await
+                .is_ok_and(|cluster: Option<ManagedCluster>| !cluster.as_ref().is_some_and(is_denied))
+            {
+                tracing::warn!("hub {} is lost; moving to {}", hubs[current].server(), hubs[index].server());
                 return index;
             }
         }

@@ -54,6 +54,7 @@ model! {
         required effect: TaintEffect,
         /// When the taint was set, from which `tolerationSeconds` counts. Leave it out: the hub fills it in.
         #[schemars(extend("nullable" = true))]
+        #[serde(deserialize_with = "crate::scalar::any_time")]
         optional time_added: Option<Timestamp>,
     }
 
@@ -135,6 +136,20 @@ mod tests {
             json!(cluster.status),
             json!({"capacity": {"cpu": "8", "memory": "32Gi"}, "version": {"kubernetes": "v1.34.1"}})
         );
+    }
+
+    #[test]
+    fn no_time_that_a_server_accepts_makes_a_cluster_unreadable() {
+        for time in ["9999-12-31T23:59:59Z", "2026-03-01T10:00:00.0000000001Z", "2026-03-01T10:00:00+99:99"] {
+            let condition = json!({"type": "A", "status": "True", "reason": "B", "message": "", "lastTransitionTime": time});
+            let cluster: ManagedCluster = serde_json::from_value(json!({
+                "metadata": {},
+                "spec": {"taints": [{"key": "a", "effect": "NoSelect", "timeAdded": time}]},
+                "status": {"conditions": [condition]},
+            }))
+            .unwrap();
+            assert!(cluster.status.conditions.is_true("A") && cluster.spec.taints[0].time_added.is_some());
+        }
     }
 
     #[test]

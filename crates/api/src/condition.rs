@@ -48,6 +48,7 @@ pub struct Condition {
     #[schemars(length(max = 32768))]
     pub message: String,
     /// When the status last changed.
+    #[serde(deserialize_with = "crate::scalar::any_time")]
     pub last_transition_time: Timestamp,
     /// The generation of the object that this was judged from.
     #[serde(default, skip_serializing_if = "Option::is_none")]

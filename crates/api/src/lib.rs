@@ -18,6 +18,7 @@ mod meta;
 mod model;
 pub mod names;
 pub mod operator;
+pub mod outline;
 pub mod placement;
 pub mod profile;
 pub mod release;

@@ -3,9 +3,19 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use jiff::Timestamp;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::de::{self, Deserializer, Visitor};
 use serde::{Deserialize, Serialize};
+
+/// A time that a managed cluster may write. The API server takes some that cannot be represented, such as the
+/// last day of 9999, and one cluster must not make itself unreadable to the hub. They read as the start of 1970.
+pub(crate) fn any_time<'de, D: Deserializer<'de>, T: From<Timestamp> + Default>(
+    from: D,
+) -> Result<T, D::Error> {
+    let text = Option::<String>::deserialize(from)?;
+    Ok(text.map(|text| text.parse::<Timestamp>().unwrap_or_default().into()).unwrap_or_default())
+}
 
 /// An amount of a resource as Kubernetes writes it, such as `500m` or `16Gi`. Equality is by text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]

@@ -1,5 +1,6 @@
 //! The flags that every command takes, and the connection that they describe.
 
+use std::collections::HashSet;
 use std::path::PathBuf;
 
 use clap::ValueHint;
@@ -27,8 +28,14 @@ pub struct Global {
 }
 
 impl Global {
+    /// In the order given. A wrapper script and its user may well name the same one.
+    pub fn distinct_contexts(&self) -> Vec<&String> {
+        let mut seen = HashSet::new();
+        self.contexts.iter().filter(|context| seen.insert(*context)).collect()
+    }
+
     pub async fn access(&self) -> Result<Access, Problem> {
-        if self.contexts.len() > 1 {
+        if self.distinct_contexts().len() > 1 {
             return Err(Problem::usage("this command works on one context at a time")
                 .next("Give --context once. Only `muster status` and `muster why` take several."));
         }

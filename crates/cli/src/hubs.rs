@@ -26,17 +26,11 @@ pub async fn ask<A: Answer>(
     global: &Global,
     question: impl AsyncFn(&Global) -> Result<A, Problem>,
 ) -> Result<(), Problem> {
-    let mut contexts = Vec::new();
-    for context in &global.contexts {
-        if !contexts.contains(&context) {
-            contexts.push(context);
-        }
+    let contexts = global.distinct_contexts();
+    if contexts.len() < 2 {
+        return question(global).await?.give(global);
     }
     let within = |context: &String| Global { contexts: vec![context.clone()], ..global.clone() };
-    if contexts.len() < 2 {
-        let answer = question(&contexts.first().map_or_else(|| global.clone(), |only| within(only))).await?;
-        return answer.give(global);
-    }
     let asked = contexts.iter().map(async |context| (context.as_str(), question(&within(context)).await));
     let answers = futures::future::join_all(asked).await;
     global.print(&merged(&answers), || sections(&answers))?;

@@ -2,6 +2,7 @@
 //! exit status.
 
 mod commands;
+mod console;
 mod delivery;
 mod global;
 mod hubs;
@@ -51,6 +52,7 @@ enum Command {
     Why(commands::why::Args),
     Check(commands::check::Args),
     Ports(commands::ports::Args),
+    Console(commands::console::Args),
     Apply(commands::apply::Args),
     Rollout(commands::rollout::Args),
     Diff(commands::diff::Args),
@@ -88,6 +90,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<(), Problem> {
         Command::Why(args) => commands::why::run(args, global).await,
         Command::Check(args) => commands::check::run(args, global).await,
         Command::Ports(args) => commands::ports::run(args, global).await,
+        Command::Console(args) => commands::console::run(args, global).await,
         Command::Apply(args) => commands::apply::run(args, global).await,
         Command::Rollout(args) => commands::rollout::run(args, global).await,
         Command::Diff(args) => commands::diff::run(args, global).await,
@@ -113,14 +116,7 @@ async fn dispatch(command: Command, global: &Global) -> Result<(), Problem> {
 }
 
 fn main() -> ExitCode {
-    #[allow(
-        deprecated,
-        reason = "the project uses one TLS provider, though it lacks post-quantum key exchange"
-    )]
-    let provider = rustls::crypto::ring::default_provider();
-    // This fails only if a provider is installed already.
-    let _ = provider.install_default();
-
+    muster_runtime::https::install_provider();
     match run(Cli::parse_from(arguments())) {
         Ok(()) => ExitCode::SUCCESS,
         Err(problem) => problem.report(),

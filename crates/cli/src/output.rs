@@ -6,11 +6,14 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
-use comfy_table::{Table, presets};
+use comfy_table::{ColumnConstraint, Table, Width, presets};
 use serde::Serialize;
 
 use crate::global::Global;
 use crate::problem::Problem;
+
+/// A column is not wrapped into fewer characters than this.
+const NARROWEST: usize = 20;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {
@@ -63,17 +66,68 @@ pub fn progress(line: impl Display) {
     let _ = writeln!(io::stderr().lock(), "{}", printable(&line.to_string()));
 }
 
-/// A table without borders, as kubectl prints them. Each row stays on one line.
+/// The columns of the terminal that results go to. A file or a pipe has no limit.
+fn width() -> Option<u16> {
+    terminal_size::terminal_size_of(io::stdout()).map(|(width, _)| width.0).filter(|_| !cfg!(test))
+}
+
+/// A table without borders, as kubectl prints them. Each row stays on one line, but for its last cell in a
+/// terminal that is too narrow.
 pub fn table(header: &[&str], rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>) -> String {
+    table_within(width(), header, rows)
+}
+
+fn table_within(
+    width: Option<u16>,
+    header: &[&str],
+    rows: impl IntoIterator<Item = impl IntoIterator<Item = String>>,
+) -> String {
     let mut table = Table::new();
     table.load_style(presets::NOTHING).set_header(header.iter().copied());
     for row in rows {
         table.add_row(row.into_iter().map(|cell| one_line(&cell)).collect::<Vec<_>>());
     }
     for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
+        column.set_padding((0, 3)).set_constraint(ColumnConstraint::ContentWidth);
+    }
+    // Names and paths are never broken, so that they can be copied.
+    let last = table.column_count().saturating_sub(1);
+    let words = table
+        .column_cells_iter(last)
+        .flatten()
+        .flat_map(|cell| cell.content().split(' ').map(str::len).max());
+    let least = words.max().unwrap_or(0).clamp(NARROWEST, u16::MAX.into()) as u16;
+    let widths = table.column_max_content_widths();
+    if let Some((width, column)) = width.zip(table.column_mut(last)) {
+        let room = width.saturating_sub(
+            widths[..last].iter().fold(0, |sum: u16, it| sum.saturating_add(*it).saturating_add(3)),
+        );
+        column
+            .set_padding((0, 0))
+            .set_constraint(ColumnConstraint::UpperBoundary(Width::Fixed(room.max(least))));
     }
     table.trim_fmt() + "\n"
+}
+
+/// A paragraph that follows `lead`, and in a terminal goes on beneath itself. Commands in it are not broken.
+pub fn paragraph(lead: &str, text: &str) -> String {
+    paragraph_within(width(), lead, text)
+}
+
+fn paragraph_within(width: Option<u16>, lead: &str, text: &str) -> String {
+    const JOINT: &str = "\u{0}";
+    let Some(width) = width.filter(|_| !text.starts_with("muster ")) else {
+        return format!("{lead}{}", one_line(text));
+    };
+    let line = one_line(text);
+    let joined = line
+        .split('`')
+        .enumerate()
+        .map(|(index, part)| part.replace(' ', if index % 2 == 1 { JOINT } else { " " }));
+    let hanging = " ".repeat(lead.chars().count());
+    let options = textwrap::Options::new(width.into()).initial_indent(lead).subsequent_indent(&hanging);
+    let options = options.break_words(false).word_splitter(textwrap::WordSplitter::NoHyphenation);
+    textwrap::fill(&joined.collect::<Vec<_>>().join("`"), options).replace(JOINT, " ")
 }
 
 /// Makes text from elsewhere safe to show inside a line of ours.
@@ -122,6 +176,26 @@ mod tests {
         assert_eq!(
             table(&["NAME", "NOTE"], rows),
             "NAME       NOTE\ncluster1   two lines\nc          \\u{1b}[2J\n"
+        );
+    }
+
+    #[test]
+    fn a_narrow_terminal_wraps_prose_and_breaks_no_name_or_command() {
+        let rows = [
+            ["cluster1", "it is waiting for the agent to report"],
+            ["c", "/a/path/that/is/longer/than/the/room"],
+        ];
+        let table = |rows: &[[&str; 2]]| {
+            table_within(Some(32), &["NAME", "NOTE"], rows.iter().map(|row| row.map(String::from)))
+        };
+        assert_eq!(
+            table(&rows[..1]),
+            "NAME       NOTE\ncluster1   it is waiting for the\n           agent to report\n"
+        );
+        assert!(table(&rows).contains(rows[1][1]));
+        assert_eq!(
+            paragraph_within(Some(24), "  Next  ", "Run `muster accept edge-7` on the well-known hub."),
+            "  Next  Run\n        `muster accept edge-7`\n        on the\n        well-known hub."
         );
     }
 

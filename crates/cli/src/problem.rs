@@ -57,6 +57,10 @@ impl Problem {
         &self.cause
     }
 
+    pub fn step(&self) -> Option<&str> {
+        self.next.as_deref()
+    }
+
     /// Names the kubeconfig context in which it arose.
     pub fn within(self, context: &str) -> Self {
         Self { cause: format!("context {context}: {}", self.cause), ..self }

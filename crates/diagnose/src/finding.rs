@@ -153,7 +153,7 @@ impl Finding {
 }
 
 /// The summary, chain and remedy of a message that [`Finding::message`] wrote.
-pub(crate) fn read_message(message: &str) -> Option<(&str, Vec<Subject>, &str)> {
+pub fn read_message(message: &str) -> Option<(&str, Vec<Subject>, &str)> {
     let (summary, rest) = message.rsplit_once(CHAIN)?;
     let (chain, remedy) = rest.split_once(NEXT)?;
     let step = |step: &str| {

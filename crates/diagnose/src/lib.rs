@@ -30,6 +30,6 @@ mod verdict;
 
 pub use cause::Cause;
 pub use explain::{Diagnosis, Focus, diagnose};
-pub use finding::{Confidence, Evidence, Finding, Gap, Noise, Report, Subject};
+pub use finding::{Confidence, Evidence, Finding, Gap, Noise, Report, Subject, read_message};
 pub use snapshot::{Snapshot, Want, kinds};
 pub use text::redact;

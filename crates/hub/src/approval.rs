@@ -1,6 +1,6 @@
 //! Approves the signing requests that need no person: renewals, and those of trusted users.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use muster_api::builtin::{ACCESS_REVIEW, CSR};
@@ -12,8 +12,10 @@ use muster_api::names::cluster::{ACCEPTED, AVAILABLE};
 use muster_api::{Key, Resource};
 use muster_fleet::registration::approval::{Verdict, judge};
 use muster_fleet::registration::grants::Standing;
+use muster_fleet::registration::ration::{LATER, Rations};
 use muster_fleet::registration::subject::{Certificate, Subject};
-use muster_runtime::{Cache, Client, Discovery, Queue, Request, Result, Scope, persist};
+use muster_runtime::{Cache, Client, Discovery, Queue, Request, Result, Scope, jitter, persist};
+use parking_lot::Mutex;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -30,7 +32,8 @@ const RECHECK: Duration = Duration::from_secs(10);
 struct Pending(Option<Box<Csr>>, Option<Box<Certificate>>);
 
 impl From<Csr> for Pending {
-    fn from(csr: Csr) -> Self {
+    fn from(mut csr: Csr) -> Self {
+        csr.metadata.annotations.clear();
         match csr.status.progress() {
             Progress::Pending => Self(Some(Box::new(csr)), None),
             Progress::Issued(pem) => Self(None, Certificate::parse(&pem).map(Box::new)),
@@ -89,9 +92,13 @@ pub(crate) async fn run(
             }
         }
     });
+    let rations = Mutex::new(Rations::default());
     let reconcile = async |key: Key| {
         let pending = requests.get(&key)?;
         let Some(csr) = pending.as_ref().and_then(|pending| pending.0.as_deref()) else { return Ok(None) };
+        if !rations.lock().draw_for(csr, Instant::now()) {
+            return Ok(Some(jitter(LATER)));
+        }
         let mut reason = REASON;
         let message = match judge(csr, &options.auto_approve) {
             Verdict::Leave => return Ok(None),

@@ -3,7 +3,7 @@
 use muster_api::names::{label, place};
 use muster_api::{Key, crd};
 use muster_fleet::admission::labels::AllowList;
-use muster_fleet::registration::grants::{delegated_rules, rule, rule_for};
+use muster_fleet::registration::grants::{Part, delegated_rules, rule, rule_for};
 use muster_runtime::Client;
 use muster_runtime::account::{gathering, grant, group, manifest, namespace, role, service_account, subject};
 use muster_runtime::apply::{self, InstallError, Installed};
@@ -96,7 +96,7 @@ fn objects() -> Vec<Value> {
     objects
 }
 
-/// These hold neither `escalate` nor `bind`, and no Secrets. Admission, importing and add-ons add their own.
+/// These hold no `escalate` and no Secrets. Admission, importing and add-ons add their own.
 fn hub_rules() -> Vec<Value> {
     let mut rules = delegated_rules();
     rules.extend([
@@ -128,6 +128,10 @@ fn hub_rules() -> Vec<Value> {
         rule("authentication.k8s.io", &["tokenreviews"], &["create"]),
         rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
     ]);
+    // It holds these roles' rights itself. Saying so spares the API server from working that out for each cluster.
+    let bind =
+        |role: Part| rule_for(&role.key("").name, "rbac.authorization.k8s.io", &["clusterroles"], &["bind"]);
+    rules.extend(Part::SHARED.map(bind));
     rules
 }
 

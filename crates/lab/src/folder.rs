@@ -69,6 +69,11 @@ impl Snapshot {
         &self.dir
     }
 
+    /// Where the caller's own files are.
+    pub fn private_dir(&self) -> PathBuf {
+        self.dir.join(PRIVATE)
+    }
+
     /// Running or not, in the order they were first started.
     pub fn planes(&self) -> Result<Vec<Plane>> {
         self.state.planes.iter().map(|spec| self.plane(&spec.name)).collect()

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use axum::Router;
+use axum::body::Body;
 use bytes::Bytes;
 use http::{Method, Response, StatusCode, header};
 use http_body_util::BodyExt;
-use hyper::body::Incoming;
 use muster_api::{Key, Meta, Resource};
 use parking_lot::RwLock;
 use serde::Deserialize;
@@ -82,15 +83,23 @@ impl DeleteAnswer {
 
 impl Client {
     pub fn new(access: &Access) -> Result<Self> {
-        let transport = RwLock::new(Arc::new(Transport::new(access)?));
+        Ok(Self::over(Transport::new(access)?))
+    }
+
+    /// A client of routes in this process, called `server` in errors. The load benchmark's clusters are such.
+    pub fn of_routes(server: String, routes: Router) -> Self {
+        Self::over(Transport::of_routes(server, routes))
+    }
+
+    fn over(transport: Transport) -> Self {
         let shared = Shared {
-            transport,
+            transport: RwLock::new(Arc::new(transport)),
             slots: Semaphore::new(IN_FLIGHT),
             trouble: Notify::new(),
             rejected: Notify::new(),
             retry: Notify::new(),
         };
-        Ok(Self { shared: Arc::new(shared), fence: None, user: None })
+        Self { shared: Arc::new(shared), fence: None, user: None }
     }
 
     /// Sends later requests, from every clone, with other credentials. Open watches carry on.
@@ -201,7 +210,7 @@ impl Client {
     }
 
     /// Opens a response that stays open. The seat must be kept for as long as the body is.
-    pub(crate) async fn stream(&self, request: &Request) -> Result<(Incoming, Seat)> {
+    pub(crate) async fn stream(&self, request: &Request) -> Result<(Body, Seat)> {
         let transport = self.transport();
         let seat = transport.seat().map_err(|error| self.unreachable(&*error))?;
         let response = self.measured("WATCH", seat.link.send(request.build()?)).await?;
@@ -251,11 +260,11 @@ impl Client {
         (Error::refused(&self.server(), status.as_u16(), response.body()), pause)
     }
 
-    async fn measured<Body>(
+    async fn measured<B>(
         &self,
         method: &str,
-        exchange: impl Future<Output = Result<Response<Body>, BoxError>>,
-    ) -> Result<Response<Body>> {
+        exchange: impl Future<Output = Result<Response<B>, BoxError>>,
+    ) -> Result<Response<B>> {
         let started = Instant::now();
         let answer = self.within_timeout(exchange).await;
         metrics::request(method, answer.as_ref().ok().map(Response::status), started.elapsed());
@@ -277,7 +286,7 @@ impl Client {
     }
 }
 
-async fn collect(response: Response<Incoming>) -> Result<Response<Bytes>, BoxError> {
+async fn collect(response: Response<Body>) -> Result<Response<Bytes>, BoxError> {
     let (head, body) = response.into_parts();
     Ok(Response::from_parts(head, body.collect().await?.to_bytes()))
 }

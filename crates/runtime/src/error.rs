@@ -117,5 +117,8 @@ impl Error {
 pub(crate) fn innermost(error: &(dyn std::error::Error + 'static)) -> String {
     let last = std::iter::successors(Some(error), |e| e.source()).last().unwrap_or(error);
     // A parser's further lines quote its input, which may be a credential.
-    last.to_string().lines().next().unwrap_or_default().to_owned()
+    let text = last.to_string();
+    let line = text.lines().next().unwrap_or_default();
+    // The TLS library ends some messages with a link to its own manual.
+    line.split_once(": https://docs.rs/").map_or(line, |(cause, _)| cause).to_owned()
 }

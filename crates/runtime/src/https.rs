@@ -137,11 +137,19 @@ impl ResolvesServerCert for Identity {
     }
 }
 
+#[allow(deprecated, reason = "the project uses one TLS provider, though it lacks post-quantum key exchange")]
+fn provider() -> rustls::crypto::CryptoProvider {
+    rustls::crypto::ring::default_provider()
+}
+
+/// To be called before any client is made. Calling it again does no harm.
+pub fn install_provider() {
+    let _ = provider().install_default();
+}
+
 /// Serves HTTP/1.1 over TLS for as long as it is polled.
 pub async fn serve(listener: TcpListener, identity: Identity, routes: Router) -> Infallible {
-    #[allow(deprecated, reason = "the project's one TLS provider")]
-    let provider = rustls::crypto::ring::default_provider();
-    let config = ServerConfig::builder_with_provider(provider.into())
+    let config = ServerConfig::builder_with_provider(provider().into())
         .with_safe_default_protocol_versions()
         .expect("ring supports the default versions")
         .with_no_client_auth()

@@ -18,6 +18,7 @@ pub mod https;
 pub mod kubeconfig;
 pub mod leader;
 pub mod metrics;
+pub mod outline;
 mod queue;
 mod request;
 pub mod seal;

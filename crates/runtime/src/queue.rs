@@ -252,7 +252,8 @@ mod tests {
         let times = |key| log.iter().filter(|(k, _)| *k == key).map(|(_, at)| *at).collect::<Vec<_>>();
         assert_eq!(times("good"), [0, 5000]);
         let pauses: Vec<_> = times("bad").windows(2).map(|pair| pair[1] - pair[0]).collect();
-        assert!(pauses.len() == 11 && pauses.is_sorted(), "{pauses:?}");
+        let is_near = |(round, pause): (usize, &u128)| (10 << round..=(30 << round) + 1).contains(pause);
+        assert!(pauses.len() >= 10 && pauses.iter().enumerate().take(11).all(is_near), "{pauses:?}");
     }
 
     #[tokio::test(start_paused = true)]

@@ -59,6 +59,12 @@ impl Scope {
         self.request("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json")
     }
 
+    /// All at once from the server's cache, and as the rows that kubectl would print.
+    pub(crate) fn table(&self) -> Request {
+        let request = Request { accept: "application/json;as=Table;g=meta.k8s.io;v=v1", ..self.list() };
+        request.query("resourceVersion", "0").query("includeObject", "None")
+    }
+
     pub(crate) fn watch(&self) -> Request {
         self.request("application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json")
             .query("watch", "true")

@@ -7,10 +7,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
+use axum::body::Body;
 use bytes::Bytes;
 use http::{Request, Response, Uri};
 use http_body_util::Full;
-use hyper::body::Incoming;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
@@ -31,12 +32,12 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 const PING_TIMEOUT: Duration = Duration::from_secs(15);
 
-type Stack = BoxCloneSyncService<Request<Full<Bytes>>, Response<Incoming>, BoxError>;
+type Stack = BoxCloneSyncService<Request<Full<Bytes>>, Response<Body>, BoxError>;
+type Connect = Box<dyn Fn() -> Result<Stack, BoxError> + Send + Sync>;
 
 pub(crate) struct Transport {
     pub server: String,
-    config: kube::Config,
-    tls: rustls::ClientConfig,
+    connect: Connect,
     pub shared: Arc<Link>,
     overflow: Mutex<Vec<Arc<Link>>>,
 }
@@ -61,8 +62,19 @@ impl Transport {
         let config = access.config.clone();
         let unusable = |error: BoxError| Error::config(format_args!("the credentials for {server}"), &*error);
         let tls = config.rustls_client_config().map_err(|error| unusable(error.into()))?;
-        let shared = Arc::new(Link::new(&config, &tls).map_err(unusable)?);
-        Ok(Self { server, config, tls, shared, overflow: Mutex::default() })
+        let shared = Link::new(connect(&config, &tls).map_err(unusable)?);
+        Ok(Self {
+            server,
+            connect: Box::new(move || connect(&config, &tls)),
+            shared,
+            overflow: Mutex::default(),
+        })
+    }
+
+    pub fn of_routes(server: String, routes: Router) -> Self {
+        let stack = Stack::new(ServiceExt::<Request<Full<Bytes>>>::map_err(routes, BoxError::from));
+        let shared = Link::new(stack.clone());
+        Self { server, connect: Box::new(move || Ok(stack.clone())), shared, overflow: Mutex::default() }
     }
 
     pub fn seat(&self) -> Result<Seat, BoxError> {
@@ -70,46 +82,18 @@ impl Transport {
         let has_room = |link: &&Arc<Link>| Arc::strong_count(&link.watches) <= WATCHES_PER_CONNECTION;
         let link = match std::iter::once(&self.shared).chain(overflow.iter()).find(has_room) {
             Some(link) => link.clone(),
-            None => overflow.push_mut(Arc::new(Link::new(&self.config, &self.tls)?)).clone(),
+            None => overflow.push_mut(Link::new((self.connect)()?)).clone(),
         };
         Ok(Seat { _counted: link.watches.clone(), link })
     }
 }
 
 impl Link {
-    fn new(config: &kube::Config, tls: &rustls::ClientConfig) -> Result<Self, BoxError> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_nodelay(true);
-        tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
-        tcp.set_keepalive(Some(PING_INTERVAL));
-
-        let stack = match &config.proxy_url {
-            None => stack(config, tls, tcp)?,
-            Some(url) => {
-                let proxy = Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url);
-                let proxy = proxy.ok_or("the proxy URL must start with http://, https:// or socks5://")?;
-                let address = proxy.uri().clone();
-                if address.scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
-                    let mut socks = SocksV5::new(address, tcp);
-                    if let Some((user, password)) = proxy.raw_auth() {
-                        socks = socks.with_auth(user.into(), password.into());
-                    }
-                    stack(config, tls, socks)?
-                } else {
-                    let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
-                    let mut tunnel = Tunnel::new(address, to_proxy.enable_http1().wrap_connector(tcp));
-                    if let Some(header) = proxy.basic_auth() {
-                        tunnel = tunnel.with_auth(header.clone());
-                    }
-                    stack(config, tls, tunnel)?
-                }
-            }
-        };
-        Ok(Self { stack, opened: OnceCell::new(), watches: Arc::new(()) })
+    fn new(stack: Stack) -> Arc<Self> {
+        Arc::new(Self { stack, opened: OnceCell::new(), watches: Arc::new(()) })
     }
 
-    pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, BoxError> {
+    pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Body>, BoxError> {
         // Until a handshake has shown that the server speaks HTTP/2, the pool would dial once for
         // each waiting request. So the first request goes alone.
         let (mut request, mut response) = (Some(request), None);
@@ -124,6 +108,37 @@ impl Link {
             None => self.stack.clone().oneshot(request.unwrap_or_default()).await,
         }
     }
+}
+
+fn connect(config: &kube::Config, tls: &rustls::ClientConfig) -> Result<Stack, BoxError> {
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+    tcp.set_connect_timeout(Some(CONNECT_TIMEOUT));
+    tcp.set_keepalive(Some(PING_INTERVAL));
+
+    Ok(match &config.proxy_url {
+        None => stack(config, tls, tcp)?,
+        Some(url) => {
+            let proxy = Matcher::builder().all(url.to_string()).build().intercept(&config.cluster_url);
+            let proxy = proxy.ok_or("the proxy URL must start with http://, https:// or socks5://")?;
+            let address = proxy.uri().clone();
+            if address.scheme_str().is_some_and(|scheme| scheme.starts_with("socks")) {
+                let mut socks = SocksV5::new(address, tcp);
+                if let Some((user, password)) = proxy.raw_auth() {
+                    socks = socks.with_auth(user.into(), password.into());
+                }
+                stack(config, tls, socks)?
+            } else {
+                let to_proxy = HttpsConnectorBuilder::new().with_tls_config(tls.clone()).https_or_http();
+                let mut tunnel = Tunnel::new(address, to_proxy.enable_http1().wrap_connector(tcp));
+                if let Some(header) = proxy.basic_auth() {
+                    tunnel = tunnel.with_auth(header.clone());
+                }
+                stack(config, tls, tunnel)?
+            }
+        }
+    })
 }
 
 fn stack<C>(config: &kube::Config, tls: &rustls::ClientConfig, dial: C) -> Result<Stack, BoxError>
@@ -148,6 +163,7 @@ where
             .option_layer(config.auth_layer()?)
             .layer(config.extra_headers_layer()?)
             .map_err(BoxError::from)
+            .map_response(|response: Response<_>| response.map(Body::new))
             .service(pool),
     ))
 }

@@ -15,6 +15,7 @@ use tokio::time::{Instant, timeout};
 
 use crate::{Backoff, Client, Error, Refusal, Result, Scope, jitter};
 
+pub(crate) const RETRY: Backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(15));
 const WATCH_LIFETIME: Duration = Duration::from_secs(30 * 60);
 /// A watch that lasted this long was working, whatever ended it.
 const STABLE: Duration = Duration::from_secs(10);
@@ -79,7 +80,7 @@ pub enum Event<'a> {
 }
 
 pub async fn follow(client: &Client, scope: &Scope, mut sink: impl FnMut(Event)) -> Infallible {
-    let mut backoff = Backoff::new(Duration::from_millis(50), Duration::from_secs(15));
+    let mut backoff = RETRY;
     let mut reported = String::new();
     loop {
         let (started, retry) = (Instant::now(), client.retry_asked());

@@ -12,18 +12,16 @@ use muster_fleet::registration::subject::Subject;
 use muster_runtime::health::Health;
 use muster_runtime::kubeconfig::Access;
 use muster_runtime::seal::PrivateKey;
-use muster_runtime::{Backoff, Cache, Client, Error, Request, Result, Scope};
+use muster_runtime::{Backoff, Cache, Client, Error, Request, Result, Scope, persist};
 
 use super::signing::Signing;
-use super::{Identity, Proof, Term, Trust, Vault};
+use super::{Identity, Proof, Term, Vault};
 use crate::install::agent_key;
 use crate::settings::{Auth, Settings};
 use crate::wait_for;
 
 pub struct Enrolment<'a> {
     pub settings: &'a Settings,
-    /// A client with the bootstrap credentials.
-    pub bootstrap: Client,
     pub(super) vault: &'a Vault<'a>,
     health: &'a Health,
     cluster: &'a Client,
@@ -41,7 +39,17 @@ impl<'a> Enrolment<'a> {
         health: &'a Health,
     ) -> Result<Self> {
         let subject = Subject { cluster: settings.cluster_name.clone(), agent: agent_id.into() };
-        Ok(Self { settings, bootstrap: Client::new(&access)?, vault, health, cluster, access, subject })
+        let this = Self { settings, vault, health, cluster, access, subject };
+        this.bootstrap().map(|_| this)
+    }
+
+    pub fn server(&self) -> &str {
+        &self.access.endpoint.server
+    }
+
+    /// A client with the bootstrap credentials. It is not kept, or each agent would hold a second connection.
+    pub fn bootstrap(&self) -> Result<Client> {
+        Client::new(&self.access)
     }
 
     pub async fn stored(&self) -> Result<Option<Identity>> {
@@ -49,10 +57,11 @@ impl<'a> Enrolment<'a> {
     }
 
     /// Joins for the first time, and returns when the hub has accepted the cluster or can no longer be asked.
-    pub async fn join(&self) -> Identity {
-        let identity = self.obtain(None).await;
+    pub async fn join(&self) -> Result<Identity> {
+        let hub = self.bootstrap()?;
+        let identity = self.obtain(&hub, None).await;
         // The identity has no rights before that, and the bootstrap credentials can watch for it.
-        let accepted = self.await_cluster(&self.bootstrap, |cluster| {
+        let accepted = self.await_cluster(&hub, |cluster| {
             if !cluster.spec.hub_accepts_client {
                 wait_for(self.health, self.acceptance());
             }
@@ -61,18 +70,23 @@ impl<'a> Enrolment<'a> {
         if let Err(error) = accepted.await {
             tracing::debug!("not waiting for acceptance: {error}");
         }
-        identity
+        Ok(identity)
     }
 
-    /// Gets and stores an identity, in place of `previous` if the hub has stopped taking that.
-    pub(super) async fn obtain(&self, previous: Option<&Identity>) -> Identity {
+    /// Gets an identity in place of one that the hub has stopped taking.
+    pub(super) async fn rejoin(&self, previous: &Identity) -> Identity {
+        // The hub may have changed its certificate since the bootstrap kubeconfig was made.
+        let way = previous.trust.widen(&self.access.endpoint);
+        let connect = async || Client::new(&Access::new(&way, self.access.user.clone()).await?);
+        self.obtain(&persist("use the join token", connect).await, Some(previous)).await
+    }
+
+    async fn obtain(&self, hub: &Client, previous: Option<&Identity>) -> Identity {
         let mut backoff = Backoff::new(Duration::from_millis(100), Duration::from_secs(15));
         loop {
-            match self.attempt(previous).await {
+            match self.attempt(hub, previous).await {
                 Ok(identity) => return identity,
-                Err(Error::Refused(refusal))
-                    if refusal.code == 401 && refusal.server == self.bootstrap.server() =>
-                {
+                Err(Error::Refused(refusal)) if refusal.code == 401 && refusal.server == hub.server() => {
                     wait_for(
                         self.health,
                         format!(
@@ -91,14 +105,8 @@ impl<'a> Enrolment<'a> {
         }
     }
 
-    async fn attempt(&self, previous: Option<&Identity>) -> Result<Identity> {
+    async fn attempt(&self, hub: &Client, previous: Option<&Identity>) -> Result<Identity> {
         let trust = previous.map(|identity| identity.trust.clone()).unwrap_or_default();
-        // The hub may have changed its certificate since the bootstrap kubeconfig was made.
-        let hub = &if trust == Trust::default() {
-            self.bootstrap.clone()
-        } else {
-            Client::new(&Access::new(&trust.widen(&self.access.endpoint), self.access.user.clone()).await?)?
-        };
         let key = agent_key(self.cluster, PrivateKey::generate()).await?;
         match previous {
             None => self.apply(hub, &key).await?,

@@ -61,7 +61,7 @@ impl<'a> Keeper<'a> {
             tracing::warn!("the hub no longer accepts the agent's credentials; joining again");
             let previous = self.identity.borrow().clone();
             tokio::select! {
-                identity = self.enrolment.obtain(Some(&previous)) => {
+                identity = self.enrolment.rejoin(&previous) => {
                     self.failure.take();
                     persist("use the new identity", async || self.adopt(identity.clone()).await).await;
                     // The hub's authenticator may need a moment to hear of a new account.

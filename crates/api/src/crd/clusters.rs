@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::definition::{Version, define};
+use super::definition::{Version, condition_path, define};
 use crate::claim::{
     ClusterClaim, ClusterClaimSpec, ClusterProperty, ClusterPropertySpec, ClusterPropertyStatus,
 };
@@ -11,13 +11,16 @@ use crate::cluster_set::{
     ManagedClusterSet, ManagedClusterSetBinding, ManagedClusterSetBindingSpec,
     ManagedClusterSetBindingStatus, ManagedClusterSetSpec, ManagedClusterSetStatus,
 };
+use crate::names::cluster::EVICTION_HELD;
 use crate::placement::{
     Placement, PlacementDecision, PlacementDecisionStatus, PlacementSpec, PlacementStatus,
 };
 use crate::profile::{ClusterProfile, ClusterProfileSpec, ClusterProfileStatus};
+use crate::release::names::claim;
 use crate::score::{AddOnPlacementScore, ScoreStatus};
 
 pub fn managed_cluster() -> Value {
+    let claimed = |name| format!(r#".status.clusterClaims[?(@.name=="{name}")].value"#);
     let v1 = Version::of::<ManagedCluster>(
         "A member of the fleet. Its agent asks to join, someone accepts it, and from then on the hub \
          namespace of the same name holds the work meant for it.",
@@ -29,7 +32,14 @@ pub fn managed_cluster() -> Value {
     .condition_column("Available", "ManagedClusterConditionAvailable", "status")
     .column("Version", "string", ".status.version.kubernetes")
     .wide_column("Set", "string", r".metadata.labels.cluster\.open-cluster-management\.io/clusterset")
-    .wide_column("URL", "string", ".spec.managedClusterClientConfigs[*].url");
+    .wide_column("URL", "string", ".spec.managedClusterClientConfigs[*].url")
+    // With these, an outline can tell that a cluster is in order.
+    .wide_column("Release", "string", &claimed(claim::VERSION))
+    .wide_column("Moving To", "string", &claimed(claim::TARGET))
+    .wide_column("Unmet", "string", r#".status.conditions[?(@.status!="True")].type"#)
+    .wide_column("Held", "string", &condition_path(EVICTION_HELD, "reason"))
+    .wide_column("Deleted", "date", ".metadata.deletionTimestamp")
+    .wide_column("Created", "string", ".metadata.creationTimestamp");
     define(&["mcl", "mcls"], [v1])
 }
 

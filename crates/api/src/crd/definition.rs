@@ -69,7 +69,7 @@ impl Version {
 
     /// A column with one field, such as `status` or `reason`, of a condition.
     pub fn condition_column(self, name: &str, condition: &str, field: &str) -> Self {
-        self.column(name, "string", &format!(r#".status.conditions[?(@.type=="{condition}")].{field}"#))
+        self.column(name, "string", &condition_path(condition, field))
     }
 
     fn into_json(self, storage: bool) -> Value {
@@ -82,6 +82,10 @@ impl Version {
         version["schema"]["openAPIV3Schema"] = schema;
         version
     }
+}
+
+pub fn condition_path(condition: &str, field: &str) -> String {
+    format!(r#".status.conditions[?(@.type=="{condition}")].{field}"#)
 }
 
 /// The CRD of one kind. The first version is the one that is stored.

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::definition::{Version, define};
+use super::definition::{Version, condition_path, define};
 use crate::replica_set::{ManifestWorkReplicaSet, ReplicaSetSpec, ReplicaSetStatus};
 use crate::work::{
     AppliedManifestWork, AppliedManifestWorkSpec, AppliedManifestWorkStatus, ManifestWork, ManifestWorkSpec,
@@ -19,7 +19,14 @@ pub fn manifest_work() -> Value {
     .condition_column("Applied", "Applied", "status")
     .condition_column("Available", "Available", "status")
     .condition_column("Healthy", "Healthy", "status")
-    .condition_column("Reason", "Healthy", "reason");
+    .condition_column("Reason", "Healthy", "reason")
+    // With these, an outline can tell that a work is in order.
+    .wide_column("Cluster", "string", ".metadata.namespace")
+    .wide_column("Generation", "integer", ".metadata.generation")
+    .wide_column("Observed", "integer", &condition_path("Applied", "observedGeneration"))
+    .wide_column("Drifted", "string", &condition_path("Drifted", "status"))
+    .wide_column("Degraded", "string", &condition_path("Degraded", "status"))
+    .wide_column("Deleted", "date", ".metadata.deletionTimestamp");
     define(&[], [v1])
 }
 

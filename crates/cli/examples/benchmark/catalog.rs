@@ -6,8 +6,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::Duration;
 
-use crate::process;
-use crate::stage::Result;
+use crate::{Result, process};
 
 const RUNS: u32 = 9;
 const BUNDLES_IN_EACH: usize = 25;

@@ -8,7 +8,8 @@ use muster_runtime::Client;
 use muster_runtime::kubeconfig::Access;
 use serde_json::{Value, json};
 
-use crate::stage::{Result, repeat, row, until};
+use crate::Result;
+use crate::timing::{repeat, row, until};
 use crate::works::Works;
 
 const ROUNDS: usize = 5;
@@ -50,7 +51,7 @@ pub async fn measure(cluster: &str) -> Result {
     works.cache.during(run).await
 }
 
-fn deployment(name: &str, pod: &Value, container: &Value) -> Value {
+pub fn deployment(name: &str, pod: &Value, container: &Value) -> Value {
     let with = |mut base: Value, more: &Value| {
         more.as_object().into_iter().flatten().for_each(|(key, value)| base[key] = value.clone());
         base

@@ -1,166 +1,89 @@
-//! The control planes and processes under measurement, and the instruments.
+//! Control planes, and muster's own processes on them.
 
-use std::cell::RefCell;
-use std::path::PathBuf;
 use std::process::Command;
-use std::time::{Duration, Instant};
 
-use futures::{StreamExt, TryStreamExt};
-use muster_lab::{AuditLog, Lab, Plane, PlaneSpec};
-use muster_runtime::kubeconfig::Access;
-use muster_runtime::{Cache, Client, Request};
-use serde::de::DeserializeOwned;
+use muster_lab::{Lab, Plane, PlaneSpec};
 
-use crate::process;
-
-pub type Result<T = ()> = std::result::Result<T, Box<dyn std::error::Error>>;
+use crate::subject::{Agent, Role, Subject, connect};
+use crate::{Result, process};
 
 pub const HUB: &str = "muster-hub";
-pub const AGENT: &str = "muster-agent";
-const LIMIT: Duration = Duration::from_secs(600);
+const AGENT: &str = "muster-agent";
+const PLANES: [&str; 2] = ["hub", "cluster"];
 
 pub struct Stage {
     pub lab: Lab,
-    pub hub: Client,
-    pub cluster: Client,
-    planes: Vec<Plane>,
-    audits: RefCell<Vec<AuditLog>>,
+    /// The hub's, and then the managed cluster's if there is one.
+    pub planes: Vec<Plane>,
 }
 
-/// What one process has cost since the meter was started.
-pub struct Meter<'a> {
-    stage: &'a Stage,
-    process: &'static str,
-    started: Instant,
-    cpu: f64,
-}
-
-pub struct Cost {
-    pub seconds: f64,
-    pub cpu: f64,
-    /// At the hub's API server, and at the cluster's.
-    pub requests: [usize; 2],
+pub async fn keep_planes() -> Result {
+    let lab = Lab::temporary()?;
+    for plane in lab.start(PLANES.map(PlaneSpec::new)).await? {
+        println!("{} {}", plane.name, plane.kubeconfig.display());
+    }
+    muster_runtime::shutdown::on_signal()?.cancelled().await;
+    Ok(lab.shutdown().await?)
 }
 
 impl Stage {
-    pub async fn start() -> Result<Self> {
+    /// With the hub running.
+    pub async fn start(with_cluster: bool) -> Result<Self> {
         let lab = Lab::temporary()?;
-        let planes = lab.start(["hub", "cluster"].map(|name| PlaneSpec::new(name).audited())).await?;
-        let connect = async |plane: &Plane| Client::new(&Access::load(Some(&plane.kubeconfig), None).await?);
-        let audits = RefCell::new(planes.iter().map(Plane::audit_log).collect());
-        let stage = Self {
-            hub: connect(&planes[0]).await?,
-            cluster: connect(&planes[1]).await?,
-            lab,
-            planes,
-            audits,
-        };
-        stage.muster(0, &["init", "--write-kubeconfig", &stage.account(HUB)])?;
-        stage.spawn(HUB, &["hub", "--auto-approve=join-token", "--metrics-address=127.0.0.1:0"])?;
-        stage.lab.wait_ready(HUB).await?;
+        let planes =
+            lab.start(PLANES.map(PlaneSpec::new).into_iter().take(1 + usize::from(with_cluster))).await?;
+        let stage = Self { lab, planes };
+        process::output(&mut stage.muster(0, &["init", "--write-kubeconfig", &stage.account(HUB)])?)?;
+        stage.start_hub().await?;
         Ok(stage)
     }
 
-    /// Runs a command against the hub (0) or the cluster (1), and returns what it printed.
-    pub fn muster(&self, plane: usize, args: &[&str]) -> Result<String> {
-        let output = Command::new(binary()?)
-            .args(args)
-            .arg("--kubeconfig")
-            .arg(&self.planes[plane].kubeconfig)
-            .output()?;
-        if !output.status.success() {
-            return Err(
-                format!("muster {} failed: {}", args[0], String::from_utf8_lossy(&output.stderr)).into()
-            );
-        }
-        Ok(String::from_utf8(output.stdout)?.trim().into())
+    pub async fn start_hub(&self) -> Result {
+        let mut command =
+            self.role(HUB, &["hub", "--auto-approve=join-token", "--metrics-address=127.0.0.1:0"])?;
+        command.arg(format!("--health-address=127.0.0.1:{}", self.lab.port(HUB)?));
+        self.lab.spawn(HUB, command)?;
+        Ok(self.lab.wait_ready(HUB).await?)
     }
 
-    pub fn account(&self, process: &str) -> String {
-        self.lab.private_dir().join(process).display().to_string()
+    pub async fn hub(&self) -> Result<Role> {
+        Ok(Role::hub(connect(&self.planes[0].kubeconfig).await?, vec![self.pid(HUB)?]))
     }
 
-    pub fn spawn(&self, process: &str, args: &[&str]) -> Result {
-        let mut command = Command::new(binary()?);
-        command.args(args).args(["--kubeconfig", &self.account(process)]);
-        command.arg(format!("--health-address=127.0.0.1:{}", self.lab.port(process)?));
-        self.lab.spawn(process, command)?;
-        Ok(())
+    pub async fn subject(&self) -> Result<Subject<'_>> {
+        let agent = Agent::Startable(Box::new(|name| self.join(name)));
+        Ok(Subject {
+            hub: self.hub().await?,
+            member: Some((connect(&self.planes[1].kubeconfig).await?, agent)),
+        })
     }
 
-    pub fn meter(&self, process: &'static str) -> Result<Meter<'_>> {
-        self.requests(process)?;
-        Ok(Meter { stage: self, process, started: Instant::now(), cpu: self.cpu(process)? })
+    /// Readies the managed cluster to join, and returns the command of its agent.
+    pub fn join(&self, name: &str) -> Result<Command> {
+        let (token, account) = (process::output(&mut self.muster(0, &["token"])?)?, self.account(AGENT));
+        let join = ["join", "--force", "--name", name, "--token", &token, "--write-kubeconfig", &account];
+        process::output(&mut self.muster(1, &join)?)?;
+        self.role(AGENT, &["agent", "--log-level=warn"])
     }
 
-    pub fn memory(&self, process: &str) -> Result<f64> {
-        process::memory(self.pid(process)?)
+    /// A command against the hub (0) or the cluster (1).
+    pub fn muster(&self, plane: usize, args: &[&str]) -> Result<Command> {
+        let mut command = Command::new(process::muster()?);
+        command.args(args).arg("--kubeconfig").arg(&self.planes[plane].kubeconfig);
+        Ok(command)
     }
 
-    fn cpu(&self, process: &str) -> Result<f64> {
-        process::cpu(self.pid(process)?)
-    }
-
-    fn pid(&self, process: &str) -> Result<u32> {
+    pub fn pid(&self, process: &str) -> Result<u32> {
         Ok(self.lab.snapshot().process(process).ok_or(format!("{process} has ended"))?.pid())
     }
 
-    /// Every request of that process since the last call, heartbeats and elections included.
-    fn requests(&self, process: &str) -> Result<[usize; 2]> {
-        let mut counts = [0, 0];
-        for (count, audit) in counts.iter_mut().zip(self.audits.borrow_mut().iter_mut()) {
-            let theirs = |request: &&muster_lab::Request| request.user.ends_with(HUB) == (process == HUB);
-            *count = audit.read()?.iter().filter(theirs).filter(|request| !request.is_end_of_watch()).count();
-        }
-        Ok(counts)
+    fn role(&self, process: &str, args: &[&str]) -> Result<Command> {
+        let mut command = Command::new(process::muster()?);
+        command.args(args).args(["--kubeconfig", &self.account(process)]);
+        Ok(command)
     }
-}
 
-impl Meter<'_> {
-    /// The time is taken now; requests and CPU after a pause, so that trailing work is counted.
-    pub async fn stop(self) -> Result<Cost> {
-        let seconds = self.started.elapsed().as_secs_f64();
-        tokio::time::sleep(Duration::from_secs(1)).await;
-        Ok(Cost {
-            seconds,
-            cpu: self.stage.cpu(self.process)? - self.cpu,
-            requests: self.stage.requests(self.process)?,
-        })
+    fn account(&self, process: &str) -> String {
+        self.lab.private_dir().join(process).display().to_string()
     }
-}
-
-fn binary() -> Result<PathBuf> {
-    let path = crate::process::muster()?;
-    if path.exists() {
-        Ok(path)
-    } else {
-        Err(format!("{} is missing; build with --bins --examples", path.display()).into())
-    }
-}
-
-/// Sends eight at a time.
-pub async fn send_all(client: &Client, requests: impl Iterator<Item = Request>) -> Result {
-    let send = async |request: Request| client.send(&request).await.map(drop);
-    Ok(futures::stream::iter(requests).map(Ok).try_for_each_concurrent(8, send).await?)
-}
-
-pub async fn until<T: DeserializeOwned>(
-    cache: &Cache<T>,
-    mut check: impl FnMut(&Cache<T>) -> bool,
-) -> Result {
-    Ok(tokio::time::timeout(LIMIT, cache.until(|cache| check(cache).then_some(()))).await?)
-}
-
-/// Runs `round` several times, and describes the milliseconds that it reports.
-pub async fn repeat(rounds: usize, mut round: impl AsyncFnMut(usize) -> Result<Duration>) -> Result<String> {
-    let mut times = Vec::new();
-    for number in 0..rounds {
-        times.push(round(number).await?.as_secs_f64() * 1000.0);
-    }
-    times.sort_by(f64::total_cmp);
-    Ok(format!("median {:.0} ms, slowest of {rounds} {:.0} ms", times[rounds / 2], times[rounds - 1]))
-}
-
-pub fn row(scenario: &str, measured: impl std::fmt::Display) {
-    println!("| {scenario} | {measured} |");
 }

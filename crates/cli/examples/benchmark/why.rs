@@ -7,8 +7,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 
-use crate::process;
-use crate::stage::Result;
+use crate::{Result, process};
 
 const NAMESPACES: usize = 100;
 const PODS_IN_EACH: usize = 100;

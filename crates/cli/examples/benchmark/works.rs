@@ -7,9 +7,8 @@ use muster_api::{Key, Kind};
 use muster_runtime::{Cache, Client, Request, Scope};
 use serde_json::{Value, json};
 
-use crate::stage::{Result, send_all, until};
-
-const BURST: usize = 200;
+use crate::Result;
+use crate::timing::{create, repeat, send_all, until};
 
 pub struct Works<'a> {
     hub: &'a Client,
@@ -32,22 +31,26 @@ impl<'a> Works<'a> {
         Ok(started.elapsed())
     }
 
-    /// 200 works of 5 ConfigMaps, until all are applied.
-    pub async fn burst(&self) -> Result {
+    /// Several of those in turn, which are then deleted.
+    pub async fn singles(&self) -> Result<String> {
+        let times = repeat(21, async |round| self.single(&format!("single{round}")).await).await?;
+        self.delete_all().await.map(|()| times)
+    }
+
+    /// So many works of so many ConfigMaps, until all are applied.
+    pub async fn burst(&self, count: usize, size: usize) -> Result {
         let work = |number| {
             let manifests: Vec<_> =
-                (0..5).map(|index| map("default", &format!("burst{number}-{index}"))).collect();
+                (0..size).map(|index| map("default", &format!("burst{number}-{index}"))).collect();
             self.create(&format!("burst{number}"), json!({"workload": {"manifests": manifests}}))
         };
-        send_all(self.hub, (0..BURST).map(work)).await?;
-        until(&self.cache, |works| works.all().iter().filter(|work| is_applied(work)).count() == BURST).await
+        send_all(self.hub, (0..count).map(work)).await?;
+        until(&self.cache, |works| works.all().iter().filter(|work| is_applied(work)).count() == count).await
     }
 
     pub fn create(&self, name: &str, spec: Value) -> Request {
-        let (resource, metadata) =
-            (ManifestWork::RESOURCE, json!({"name": name, "labels": {"muster.dev/benchmark": ""}}));
-        let work = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "metadata": metadata, "spec": spec});
-        Request::create(resource, self.cluster, &work)
+        let metadata = json!({"name": name, "labels": {"muster.dev/benchmark": ""}});
+        create(ManifestWork::RESOURCE, self.cluster, metadata, spec)
     }
 
     pub async fn until_applied(&self, name: &str) -> Result {

@@ -108,7 +108,7 @@ async fn explain(key: &Key, global: &Global) -> Result<(), Problem> {
         return Err(Problem::usage(format!("several namespaces have a placement {:?}", key.name))
             .next(format!("Name one with -n: {namespaces}.")));
     };
-    let explanation = placement::explain(&client, found).await?;
+    let explanation = placement::explain(&client, found, placement::all(&client, "").await?).await?;
     global.print(&explanation, || explanation.text())
 }
 

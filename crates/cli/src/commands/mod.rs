@@ -11,6 +11,7 @@ pub mod catalog;
 pub mod chart;
 pub mod check;
 pub mod completions;
+pub mod console;
 pub mod delete;
 pub mod deployer;
 pub mod detach;

@@ -4,6 +4,7 @@ use muster_api::cluster::{ClaimValue, ClusterVersion, ManagedCluster};
 use muster_api::names::cluster::{
     ACCEPTED, AVAILABLE, CERTIFICATE_ROTATED, CLOCK_SYNCED, DELETING, EVICTION_HELD, IMPORTED, JOINED,
 };
+use muster_api::outline::ClusterRow;
 use muster_api::release::names::claim;
 use muster_api::release::names::condition::RELEASE_HEALTHY;
 use muster_api::{Conditions, Kind, Resource, Truth};
@@ -12,7 +13,7 @@ use muster_fleet::import::UP_TO_DATE;
 use muster_fleet::registration::claims::PRODUCT;
 use serde::{Deserialize, Serialize};
 
-use super::{Head, Trouble};
+use super::{Head, Trouble, met};
 
 pub const RESOURCE: &Resource = ManagedCluster::RESOURCE;
 pub const CHECK_HUB: &str = "Check that `muster hub` is running, and read its log.";
@@ -52,6 +53,19 @@ pub struct Release {
 
 pub fn check_agent(cluster: &str) -> String {
     format!("Check that `muster agent` is running on {cluster} and can reach the hub, and read its log.")
+}
+
+impl From<ClusterRow> for Cluster {
+    fn from(ClusterRow { name, version, release, created }: ClusterRow) -> Self {
+        let claim = release.map(|value| ClaimValue { name: claim::VERSION.into(), value });
+        let status = Status {
+            conditions: met(&[ACCEPTED, JOINED, AVAILABLE]),
+            version: ClusterVersion { kubernetes: version.unwrap_or_default() },
+            cluster_claims: claim.into_iter().collect(),
+        };
+        let metadata = Head { name, creation_timestamp: created, ..Head::default() };
+        Self { metadata, spec: Spec { hub_accepts_client: true }, status }
+    }
 }
 
 impl Cluster {

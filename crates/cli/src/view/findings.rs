@@ -5,17 +5,20 @@ use std::fmt::Write;
 use muster_diagnose::{Confidence, Finding, Gap, Report, Subject};
 
 use super::words;
-use crate::output::one_line;
+use crate::output::{one_line, paragraph};
 
 const NOTHING: &str = "Nothing is wrong in what was read.";
 
-fn label(finding: &Finding) -> String {
-    let confidence = match finding.confidence {
+pub fn confidence(confidence: Confidence) -> &'static str {
+    match confidence {
         Confidence::Certain => "certain",
         Confidence::Likely => "likely",
         Confidence::Possible => "possible",
-    };
-    format!("{}, {confidence}", finding.cause.code())
+    }
+}
+
+fn label(finding: &Finding) -> String {
+    format!("{}, {}", finding.cause.code(), confidence(finding.confidence))
 }
 
 /// The cluster is named where the chain first reaches it.
@@ -33,7 +36,7 @@ fn tree(chain: &[Subject]) -> Vec<String> {
     chain.iter().enumerate().map(step).collect()
 }
 
-fn affected(finding: &Finding) -> Option<String> {
+pub fn affected(finding: &Finding) -> Option<String> {
     let name = |id: &Subject| {
         if id.cluster.is_empty() || id.kind == "ManagedCluster" {
             id.to_string()
@@ -62,10 +65,11 @@ pub fn forecast(report: &Report, fine: &str) -> String {
 fn laid_out(report: &Report, fine: &str, gaps: &str) -> String {
     let mut out = String::new();
     for finding in &report.findings {
-        let _ = writeln!(out, "{}\n[{}]", finding.summary, label(finding));
+        let _ = writeln!(out, "{}\n[{}]", paragraph("", &finding.summary), label(finding));
         let mut section = |title: &str, lines: Vec<String>| {
             for (index, line) in lines.iter().enumerate() {
-                let _ = writeln!(out, "  {:10}{line}", if index == 0 { title } else { "" });
+                let lead = format!("  {:10}", if index == 0 { title } else { "" });
+                let _ = writeln!(out, "{}", paragraph(&lead, line));
             }
         };
         section("Chain", tree(&finding.chain));

@@ -14,6 +14,7 @@ pub mod words;
 pub mod work;
 
 use jiff::Timestamp;
+use muster_api::{Condition, Conditions};
 use serde::{Deserialize, Deserializer, Serialize};
 
 /// Metadata without labels and annotations, where kubectl keeps a copy of the whole object.
@@ -40,6 +41,15 @@ fn last_edit<'de, D: Deserializer<'de>>(entries: D) -> Result<Option<Timestamp>,
     }
     let entries = Vec::<Entry>::deserialize(entries)?;
     Ok(entries.into_iter().filter(|entry| entry.subresource.is_none()).filter_map(|entry| entry.time).max())
+}
+
+/// Conditions that are all True, for generation 0, of an object that was read as a row.
+fn met(kinds: &[&str]) -> Conditions {
+    let mut conditions = Conditions::default();
+    kinds.iter().for_each(|kind| {
+        conditions.set(Condition::new(kind, true, "", "").at_generation(0), Timestamp::UNIX_EPOCH)
+    });
+    conditions
 }
 
 /// Something that is wrong, worded to follow the name of its cluster.

@@ -56,7 +56,7 @@ pub fn groups(placement: &Placement) -> String {
     }
 }
 
-fn trouble(conditions: &Conditions) -> Option<&str> {
+pub fn trouble(conditions: &Conditions) -> Option<&str> {
     let bad = [(MISCONFIGURED, Truth::True), (SATISFIED, Truth::False), (EVALUATED, Truth::False)];
     let found = bad.iter().find_map(|(kind, status)| conditions.get(kind).filter(|c| c.status == *status));
     found.map(|condition| condition.message.as_str())
@@ -67,19 +67,19 @@ pub struct Explanation {
     namespace: String,
     name: String,
     suspended: bool,
-    conditions: Conditions,
+    pub conditions: Conditions,
     /// Qualifying clusters by rank, then the rest by name.
-    clusters: Vec<Line>,
+    pub clusters: Vec<Line>,
 }
 
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Line {
-    name: String,
-    chosen: bool,
+pub struct Line {
+    pub name: String,
+    pub chosen: bool,
     /// Whether the placement's decisions list it at present.
     listed: bool,
-    cause: &'static str,
+    pub cause: &'static str,
     reason: String,
     rank: Option<usize>,
     score: Option<i64>,
@@ -95,14 +95,20 @@ struct Score {
     score: i64,
 }
 
-async fn all<T: Kind + DeserializeOwned>(client: &Client, namespace: &str) -> Result<Vec<Arc<T>>, Problem> {
+pub async fn all<T: Kind + DeserializeOwned>(
+    client: &Client,
+    namespace: &str,
+) -> Result<Vec<Arc<T>>, Problem> {
     lookup::list(client, &Scope::all(T::RESOURCE).within(namespace)).await
 }
 
-pub async fn explain(client: &Client, placement: &Placement) -> Result<Explanation, Problem> {
+pub async fn explain(
+    client: &Client,
+    placement: &Placement,
+    mut clusters: Vec<Arc<ManagedCluster>>,
+) -> Result<Explanation, Problem> {
     let (key, rules, now) = (placement.metadata.key(), Rules::compile(placement), Timestamp::now());
-    let (mut clusters, sets, bindings, decisions, reports) = tokio::try_join!(
-        all::<ManagedCluster>(client, ""),
+    let (sets, bindings, decisions, reports) = tokio::try_join!(
         all::<ManagedClusterSet>(client, ""),
         all(client, &key.namespace),
         all::<PlacementDecision>(client, ""),
@@ -179,6 +185,17 @@ pub async fn explain(client: &Client, placement: &Placement) -> Result<Explanati
 }
 
 impl Explanation {
+    /// Why what it explains is not what the placement's decisions say, if so.
+    pub fn caveat(&self) -> Option<&'static str> {
+        if self.suspended {
+            return Some("Scheduling is disabled by an annotation; this is what the hub would choose.");
+        }
+        self.clusters.iter().any(|line| line.chosen != line.listed).then_some(
+            "Its decisions differ: the hub has yet to catch up, or other placements have since moved the Balance \
+             scores, which alone does not reschedule.",
+        )
+    }
+
     pub fn text(&self) -> String {
         let chosen = self.clusters.iter().filter(|line| line.chosen).count();
         let mut text = format!(
@@ -190,19 +207,14 @@ impl Explanation {
         if let Some(trouble) = trouble(&self.conditions) {
             text += &format!("{}\n", one_line(trouble));
         }
-        if self.suspended {
-            text += "Scheduling is disabled by an annotation; this is what the hub would choose.\n";
-        } else if self.clusters.iter().any(|line| line.chosen != line.listed) {
-            text += "Its decisions differ: the hub has yet to catch up, or other placements have since moved the \
-                     Balance scores, which alone does not reschedule.\n";
-        }
+        text.extend(self.caveat().map(|caveat| format!("{caveat}\n")));
         let header = ["CLUSTER", "CHOSEN", "GROUP", "RANK", "SCORE", "WHY"];
         text + "\n" + &table(&header, self.clusters.iter().map(Line::row))
     }
 }
 
 impl Line {
-    fn row(&self) -> [String; 6] {
+    pub fn row(&self) -> [String; 6] {
         let chosen = match (self.chosen, self.listed) {
             (true, true) => "yes",
             (true, false) => "yes (not listed)",

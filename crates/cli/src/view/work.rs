@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use muster_api::names::label::AGGREGATE_TO_WORK;
 use muster_api::names::work::{ADOPTED, APPLIED, AVAILABLE, DELETING, DRIFTED, HEALTHY};
+use muster_api::outline::WorkRow;
 use muster_api::work::{ManifestStatus, ManifestWork, ResourceStatus};
 use muster_api::{Condition, Conditions, Kind, Resource, Truth, Unread};
 use serde::Deserialize;
@@ -10,7 +11,7 @@ use serde::Deserialize;
 use super::cluster::check_agent;
 use super::object::{Health, Outcome, Report};
 use super::words::age;
-use super::{Head, Trouble};
+use super::{Head, Trouble, met};
 
 pub const RESOURCE: &Resource = ManifestWork::RESOURCE;
 /// How long a work may be on its way in or out before that counts as being stuck.
@@ -52,6 +53,14 @@ pub enum State<'a> {
     Failed(&'a str),
     /// With what the agent says is left, once it has begun.
     Deleting(Option<&'a str>),
+}
+
+impl From<WorkRow> for Work {
+    fn from(WorkRow { key, healthy }: WorkRow) -> Self {
+        let conditions = met(if healthy { &[APPLIED, AVAILABLE, HEALTHY] } else { &[APPLIED, AVAILABLE] });
+        let metadata = Head { name: key.name, namespace: key.namespace, ..Head::default() };
+        Self { metadata, status: Status { conditions, ..Status::default() } }
+    }
 }
 
 impl<Objects: Default> Work<Objects> {

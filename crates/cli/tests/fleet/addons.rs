@@ -1,6 +1,6 @@
 //! Add-ons on a joined cluster: credentials, health, faults and removal.
 
-mod fleets;
+pub mod fleets;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use muster_api::addon::GROUP;

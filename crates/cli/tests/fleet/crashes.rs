@@ -2,54 +2,28 @@
 
 use std::time::Duration;
 
-use muster_api::builtin::{CONFIG_MAP, CSR, LEASE};
+use muster_api::builtin::{CONFIG_MAP, CRD, CSR, DEPLOYMENT, LEASE, NAMESPACE, ROLE_BINDING, SECRET};
+use muster_api::names::label::ADDON_NAME;
+use muster_api::names::place::{AGENT_ACCOUNT, AGENT_NAMESPACE};
 use muster_runtime::Scope;
 use rustix::process::{Pid, Signal, kill_process};
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::delivery::{map, ready};
+use crate::installing::{IMAGE, kubeconfig_of};
+use crate::support::addon::{self, MEMBER};
+use crate::support::crash::{Victim, publishes, while_killing};
+use crate::support::proxy::{Proxy, Weather};
 use crate::support::*;
 
 const HUB_LOCK: &str = "open-cluster-management-hub/muster-hub-lock";
 
-/// Runs `goal` while killing both processes with SIGKILL: at first as soon as they have made one write,
-/// and then ever later, since a process that has crashed may repeat writes.
 /// Returns how often the hub and the agent were killed.
 pub async fn while_crashing(rig: &Rig, goal: impl Future<Output = ()>) -> [usize; 2] {
-    let (mut kills, mut written) = ([0, 0], [0, 0]);
-    let killer = async {
-        loop {
-            for write in rig.writes().iter().filter(|write| write.code < 300 && !publishes(&write.resource)) {
-                written[usize::from(!write.user.ends_with(HUB))] += 1;
-            }
-            for (index, process) in [HUB, AGENT].into_iter().enumerate() {
-                if written[index] > kills[index] / 3 {
-                    rig.kill(process).await;
-                    if process == HUB {
-                        rig.spawn_hub("")
-                    } else {
-                        rig.spawn_agent("")
-                    }
-                    (kills[index], written[index]) = (kills[index] + 1, 0);
-                }
-            }
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-    };
-    tokio::select! { biased; () = goal => {}, () = killer => {} }
-    // The killer may have been stopped between a kill and the new start.
-    for process in [HUB, AGENT] {
-        rig.lab().kill(process).await.unwrap();
-    }
-    rig.start_hub("").await;
-    rig.spawn_agent("");
-    rig.lab().wait_ready(AGENT).await.unwrap();
-    kills
-}
-
-/// A hub process that starts on a new port has to register its webhooks there.
-fn publishes(resource: &str) -> bool {
-    resource.ends_with("webhookconfigurations") || resource == "customresourcedefinitions"
+    let hub = Victim { process: HUB, wrote: &|it| it.user.ends_with(HUB), start: &|| rig.spawn_hub("") };
+    let agent =
+        Victim { process: AGENT, wrote: &|it| !it.user.ends_with(HUB), start: &|| rig.spawn_agent("") };
+    while_killing(rig, [hub, agent], goal).await
 }
 
 /// Nothing more is written, not even by new processes.
@@ -62,7 +36,7 @@ pub async fn assert_settled(rig: &Rig) {
     rig.spawn_agent("");
     rig.lab().wait_ready(AGENT).await.unwrap();
     tokio::time::sleep(Duration::from_secs(2)).await;
-    let writes: Vec<_> = rig.writes().into_iter().filter(|write| !publishes(&write.resource)).collect();
+    let writes: Vec<_> = rig.writes().into_iter().filter(|write| !publishes(write)).collect();
     assert!(writes.is_empty(), "{writes:#?}");
 }
 
@@ -119,6 +93,108 @@ async fn a_delivery_survives_a_crash_after_any_write() {
         [4]
     );
     assert_settled(&rig).await;
+}
+
+#[tokio::test]
+async fn an_add_on_comes_and_goes_with_a_crash_after_any_write() {
+    let rig = ready().await;
+    let name = &rig.name;
+    let template = addon::template(name, &[map(&rig, "a", "1")], json!([addon::client(name)]));
+    for object in [addon::role(name, "configmaps"), template, addon::offer(name)] {
+        rig.hub.apply(&object).await;
+    }
+    let credentials = format!("open-cluster-management-agent-addon/{name}-hub-kubeconfig");
+    let made = async |resource| {
+        rig.hub.list(Scope::all(resource).labelled(format!("{ADDON_NAME}={name}"))).await.len()
+    };
+    let [hub, agent] = while_crashing(&rig, async {
+        muster(&rig.hub, &format!("addon enable {name} --to {name} --timeout 3m")).await.ok();
+        rig.cluster.until(SECRET, &credentials, |it| it["data"]["tls.crt"].is_string()).await;
+        assert_eq!([made(WORK).await, made(CSR).await], [1, 1]);
+        rig.hub.delete(MEMBER, &rig.at(name)).await;
+        rig.hub.until_gone(MEMBER, &rig.at(name)).await;
+        rig.cluster.until_gone(SECRET, &credentials).await;
+    })
+    .await;
+    assert!(hub >= 3 && agent >= 3, "the hub was killed {hub} times and the agent {agent}");
+    assert_settled(&rig).await;
+    assert_eq!([made(WORK).await, made(ROLE_BINDING).await], [0, 0]);
+    assert!(rig.cluster.get(CONFIG_MAP, &rig.at("a")).await.is_null());
+}
+
+/// No pod runs here, so the deployer and the agent are started by hand. The deployer is in a storm as well.
+#[tokio::test]
+async fn an_import_and_its_deployer_survive_a_crash_after_any_write() {
+    const DEPLOYER: &str = "muster-deployer";
+    let rig = &Rig::private().await;
+    let (name, within) = (&rig.name, |name: &str| format!("{AGENT_NAMESPACE}/{name}"));
+    muster(&rig.hub, &format!("init --agent-image {IMAGE} --skip-image-check")).await.ok();
+    rig.start_hub("").await;
+    let start_hub = || rig.spawn_hub("");
+    let hub = || Victim { process: HUB, wrote: &|it| it.user.ends_with(HUB), start: &start_hub };
+    let [first] = while_killing(rig, [hub()], async {
+        let import =
+            format!("import {name} --no-wait --cluster-kubeconfig {}", rig.cluster.kubeconfig.display());
+        muster(&rig.hub, &import).await.ok();
+        rig.cluster.until(DEPLOYMENT, &within("klusterlet"), Value::is_object).await;
+    })
+    .await;
+
+    let proxy = Proxy::before(&rig.cluster.access.endpoint, 1).await;
+    let account = proxy.way_for(rig, &kubeconfig_of(rig, &rig.cluster, &within("klusterlet")).await).await;
+    let start = || {
+        rig.spawn(
+            DEPLOYER,
+            &format!("deployer --for agent --home {AGENT_NAMESPACE} --image {IMAGE} {account}"),
+        )
+    };
+    start();
+    let deployer = Victim { process: DEPLOYER, wrote: &|it| it.user.ends_with(":klusterlet"), start: &start };
+    let [second, deployer] = while_killing(rig, [hub(), deployer], async {
+        let pods = rig.cluster.until(DEPLOYMENT, &within("klusterlet-agent"), Value::is_object).await;
+        let account = kubeconfig_of(rig, &rig.cluster, &within(AGENT_ACCOUNT)).await;
+        rig.spawn(AGENT, &format!("agent --kubeconfig {account}"));
+        rig.hub.until_state(CLUSTER, name, "ManagedClusterImportSucceeded", "True").await;
+        rig.hub.until_gone(SECRET, &rig.at("auto-import-secret")).await;
+        assert_eq!(
+            rig.cluster.get(DEPLOYMENT, &within("klusterlet-agent")).await["metadata"]["uid"],
+            pods["metadata"]["uid"]
+        );
+    })
+    .await;
+    assert!(
+        first + second >= 4 && deployer >= 4,
+        "the hub was killed {first} and {second} times, the deployer {deployer}"
+    );
+    rig.until_quiet().await;
+
+    let detach = async { drop(muster(&rig.hub, &format!("detach {name} --no-wait")).await.ok()) };
+    Proxy::in_a_storm(&[&proxy], detach).await;
+    rig.hub.until_gone(CLUSTER, name).await;
+    rig.cluster.until_gone(CRD, "klusterlets.operator.open-cluster-management.io").await;
+    rig.cluster.until_gone(NAMESPACE, AGENT_NAMESPACE).await;
+}
+
+#[tokio::test]
+async fn a_leader_that_was_cut_off_writes_nothing_beside_its_successor() {
+    const STANDBY: &str = "muster-standby";
+    let rig = Rig::new().await;
+    let proxy = Proxy::before(&rig.hub.access.endpoint, 0).await;
+    rig.start_hub(&format!("--leader-lease 4s {}", proxy.way_for(&rig, &rig.account(HUB)).await)).await;
+    rig.spawn_hub_as(STANDBY, "");
+    rig.until_logged(STANDBY, "standing by").await;
+
+    // It still sees every change, and only its lease is out of reach.
+    proxy.set(Weather::NoLeases);
+    rig.until_logged(STANDBY, "leading").await;
+    let before = proxy.writes();
+    for name in ["one", "two"].map(|it| format!("{}-{it}", rig.name)) {
+        crate::addons::fleets::admit(&rig.hub, &name).await;
+        rig.hub.until_state(CLUSTER, &name, "HubAcceptedManagedCluster", "True").await;
+        proxy.set(Weather::Calm);
+    }
+    rig.until_logged(HUB, "another process took lease").await;
+    assert_eq!(proxy.writes(), before);
 }
 
 #[tokio::test]

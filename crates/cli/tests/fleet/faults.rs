@@ -1,8 +1,6 @@
 //! Failing networks and servers. Whatever happens, nothing that the user did not delete is deleted, and all
 //! converges and then goes quiet.
 
-mod proxy;
-
 use std::time::Duration;
 
 use muster_api::builtin::{CONFIG_MAP, NAMESPACE};
@@ -16,8 +14,8 @@ use tokio::time::sleep;
 
 use crate::delivery::map;
 use crate::support::addon::{self, MEMBER, OFFER};
+use crate::support::proxy::{Proxy, Weather};
 use crate::support::*;
-use proxy::{Proxy, Weather};
 
 const SET: &Resource = ManifestWorkReplicaSet::RESOURCE;
 
@@ -37,18 +35,12 @@ impl Exposed {
         let hub_to_hub = Proxy::before(hub, 3 * seed).await;
         let agent_to_hub = Proxy::before(hub, 3 * seed + 1).await;
         let agent_to_cluster = Proxy::before(cluster, 3 * seed + 2).await;
-        let through = async |proxy: &Proxy, process| {
-            let user = Api::open(rig.account(process).as_ref()).await.access.user;
-            let kubeconfig = proxy.endpoint.kubeconfig(process, user);
-            let file = rig.lab().write_private(&format!("{process}.proxied"), kubeconfig).unwrap();
-            format!("--kubeconfig {}", file.display())
-        };
-        rig.start_hub(&through(&hub_to_hub, HUB).await).await;
+        rig.start_hub(&hub_to_hub.way_for(&rig, &rig.account(HUB)).await).await;
         let ca = rig.lab().write_private("proxy.crt", &agent_to_hub.endpoint.ca).unwrap();
         let line = format!("token --server {} --ca-file {}", agent_to_hub.endpoint.server, ca.display());
         let token = muster(&rig.hub, &line).await.ok().stdout;
         rig.join(&format!("--auth token --token {token}")).await.ok();
-        rig.spawn(AGENT, &format!("agent {}", through(&agent_to_cluster, AGENT).await));
+        rig.spawn(AGENT, &format!("agent {}", agent_to_cluster.way_for(&rig, &rig.account(AGENT)).await));
         rig.cluster.apply(&namespace(&rig.name)).await;
         Self { rig, hub_to_hub, agent_to_hub, agent_to_cluster }
     }
@@ -57,12 +49,8 @@ impl Exposed {
         [&self.hub_to_hub, &self.agent_to_hub, &self.agent_to_cluster]
     }
 
-    /// The storm outlasts what the user does in it.
     async fn in_a_storm(&self, action: impl Future<Output = ()>) {
-        self.proxies().iter().for_each(|proxy| proxy.set(Weather::Stormy));
-        action.await;
-        sleep(Duration::from_millis(2500)).await;
-        self.proxies().iter().for_each(|proxy| proxy.set(Weather::Calm));
+        Proxy::in_a_storm(&self.proxies(), action).await;
     }
 }
 
@@ -88,16 +76,6 @@ async fn until_all_is_well(rig: &Rig) {
         let status = muster(&rig.hub, "status -o json").await;
         let works = &status.json()["clusters"][0]["works"];
         if status.code == Some(0) && works["healthy"] == works["total"] { Ok(()) } else { Err(status.stdout) }
-    })
-    .await;
-}
-
-/// A write that failed may come after a long pause, so unlike [`Rig::assert_quiet`] this lets a silence be broken.
-async fn until_quiet(rig: &Rig) {
-    eventually("the writing to stop", async || {
-        rig.writes();
-        sleep(Duration::from_secs(4)).await;
-        Some(rig.writes()).filter(|writes| !writes.is_empty()).map_or(Ok(()), Err)
     })
     .await;
 }
@@ -158,7 +136,7 @@ async fn weather_storms(seed: u64) {
     rig.hub.until_state(MEMBER, &rig.at(name), "Healthy", "True").await;
     rig.hub.until_state(SET, &rig.at("web"), "PlacementRolledOut", "True").await;
     until_all_is_well(rig).await;
-    until_quiet(rig).await;
+    rig.until_quiet().await;
     assert_eq!(uids(rig, "abdert").await, lasting);
 
     let last = async {
@@ -210,7 +188,7 @@ async fn a_partition_longer_than_the_lease_costs_nothing_on_the_cluster() {
     until_delivered(rig, "a2 b2").await;
     rig.hub.until(CLUSTER, &rig.name, |cluster| cluster["spec"]["taints"][0].is_null()).await;
     until_all_is_well(rig).await;
-    until_quiet(rig).await;
+    rig.until_quiet().await;
     assert_eq!(uids(rig, "ab").await, lasting);
 
     // A hub that hears nothing from its own server has no ground to call a cluster silent.
@@ -219,6 +197,27 @@ async fn a_partition_longer_than_the_lease_costs_nothing_on_the_cluster() {
     exposed.hub_to_hub.set(Weather::Calm);
     sleep(Duration::from_secs(3)).await;
     assert_eq!(rig.writes().iter().map(|write| &write.uri).collect::<Vec<_>>(), [""; 0]);
+}
+
+#[tokio::test]
+async fn expired_credentials_cost_nothing_on_the_cluster() {
+    let exposed = Exposed::new(0).await;
+    let rig = &exposed.rig;
+    muster(&rig.hub, &format!("accept {}", rig.name)).await.ok();
+    rig.deliver("kept", &maps(rig, "ab", "0"), json!({})).await;
+    let lasting = uids(rig, "ab").await;
+    for (turn, proxy) in exposed.proxies().into_iter().enumerate() {
+        proxy.set(Weather::Expired);
+        sleep(Duration::from_secs(1)).await;
+        rig.submit("kept", &maps(rig, "ab", &(turn + 1).to_string()), json!({})).await;
+        sleep(Duration::from_secs(1)).await;
+        proxy.set(Weather::Calm);
+        until_delivered(rig, &format!("a{0} b{0}", turn + 1)).await;
+    }
+    assert!(rig.log(AGENT).contains("no longer accepts the agent's credentials"), "{}", rig.log(AGENT));
+    until_all_is_well(rig).await;
+    rig.until_quiet().await;
+    assert_eq!(uids(rig, "ab").await, lasting);
 }
 
 /// Resource versions and generations then run backwards, under processes that were not restarted.
@@ -262,7 +261,7 @@ async fn a_hub_whose_etcd_is_restored_is_followed_and_what_it_forgot_stays() {
     rig.hub.until_state(CLUSTER, &rig.name, "EvictionHeld", "True/WorksVanished").await;
     // This is the work's second generation once more, with other content.
     rig.deliver("changed", &maps(rig, "a", "3"), json!({})).await;
-    until_quiet(rig).await;
+    rig.until_quiet().await;
     until_delivered(rig, "a3 m1 n1 x1").await;
     assert_eq!(uids(rig, "amn").await, lasting);
 }

@@ -1,8 +1,9 @@
 //! The installer, with real API servers and registries. Each test has a control plane to itself. They need
-//! `docker-registry`, and fail without it: `cargo test --workspace --test registries`.
+//! `docker-registry` and `faketime`, and fail without them: `cargo test --workspace --test registries`.
 
 mod catalogs;
 mod checking;
+mod faults;
 mod lifecycle;
 mod refusals;
 mod releases;

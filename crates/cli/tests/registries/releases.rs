@@ -15,6 +15,7 @@ use serde_json::{Value, json};
 
 use super::shop::DEPLOYMENT;
 use super::stage::{INSTALLER, Stage};
+use crate::support::crash::{Victim, while_killing};
 use crate::support::*;
 
 const VERSION: &Resource = ClusterVersion::RESOURCE;
@@ -367,28 +368,11 @@ async fn what_is_not_allowed_changes_nothing(platform: &Platform) {
 
 async fn an_update_survives_a_crash_after_any_write(platform: &Platform) {
     let (Stage { rig, .. }, (_, image)) = (&platform.stage, platform.build("1.4.0", &[], "").await);
-    let (mut kills, mut written) = (0, 0);
-    let killer = async {
-        loop {
-            // A new process registers its webhook, and repeats some of what the last one wrote.
-            written += rig
-                .writes()
-                .iter()
-                .filter(|it| it.code < 300 && it.resource != "customresourcedefinitions")
-                .count();
-            if written > kills / 2 {
-                rig.kill(INSTALLER).await;
-                platform.stage.spawn("");
-                (kills, written) = (kills + 1, 0);
-            }
-            tokio::time::sleep(Duration::from_millis(2)).await;
-        }
-    };
+    let installer = Victim { process: INSTALLER, wrote: &|_| true, start: &|| platform.stage.spawn("") };
     rig.writes();
-    tokio::select! { done = platform.apply_release(&image) => drop(done.ok()), never = killer => never }
+    let [kills] =
+        while_killing(rig, [installer], async { drop(platform.apply_release(&image).await.ok()) }).await;
     assert!(kills >= 6, "it was killed {kills} times");
-    rig.lab().kill(INSTALLER).await.unwrap();
-    platform.stage.start("").await;
     rig.assert_quiet().await;
     let history = platform.get(VERSION, "version").await["status"]["history"].take();
     let entry = |it: &Value| format!("{} {}", text(&it["version"]), text(&it["state"]));

@@ -16,7 +16,7 @@ pub fn distinctions(graph: &Graph, group: &[Trace]) -> Vec<String> {
         .map(|id| id.cluster.as_str())
         .filter(|it| !it.is_empty())
         .collect();
-    if failing.is_empty() {
+    if failing.is_empty() || graph.snapshot.sifted {
         return Vec::new();
     }
     let by_cluster = group[0].chain.last().is_some_and(|id| id.kind == "ManagedCluster");

@@ -43,6 +43,7 @@ pub struct Snapshot {
     /// The newest time in the input, or for a live cluster the clock.
     pub(crate) now: Option<Timestamp>,
     pub(crate) live: bool,
+    pub(crate) sifted: bool,
     /// Whether healthy objects keep their specs, which only a forecast needs.
     pub(crate) specs: bool,
 }
@@ -92,6 +93,11 @@ impl Snapshot {
     /// Objects that are added from now on keep what [`crate::preflight`] and [`crate::ports`] read.
     pub fn keep_specs(&mut self) {
         self.specs = true;
+    }
+
+    /// Notes that clusters and works which are in order were left out, so those that it has are no fair sample.
+    pub fn sift(&mut self) {
+        self.sifted = true;
     }
 
     /// An empty one that keeps what this one does.

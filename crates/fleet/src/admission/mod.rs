@@ -7,6 +7,7 @@
 pub mod guard;
 pub mod labels;
 pub mod policy;
+pub mod registrar;
 pub mod registration;
 pub mod rotation;
 pub mod shape;

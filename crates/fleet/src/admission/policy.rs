@@ -24,7 +24,7 @@ type Variables = Vec<(String, String)>;
 
 /// Each policy and its binding. Those for clusters come last, so once they are in force, all are.
 pub fn objects(allowed: &AllowList) -> Vec<Value> {
-    [works(), replica_sets(), bindings(), clusters(allowed)].concat()
+    [super::registrar::policies(), [works(), replica_sets(), bindings(), clusters(allowed)].concat()].concat()
 }
 
 fn works() -> [Value; 2] {
@@ -183,7 +183,7 @@ fn has(root: &str, path: &str) -> String {
     ends.fold(format!("{root} != null"), |all, end| format!("{all} && has({root}.{})", &path[..end]))
 }
 
-fn field(root: &str, path: &str, absent: &str) -> String {
+pub(super) fn field(root: &str, path: &str, absent: &str) -> String {
     format!("{} ? {root}.{path} : dyn({absent})", has(root, path))
 }
 
@@ -202,7 +202,7 @@ fn refuse(fault: &str, message: &str, culprit: &str) -> Value {
     json!({"expression": format!("!({fault})"), "messageExpression": message, "reason": "Forbidden"})
 }
 
-fn policy(resource: &Resource, variables: Variables, validations: Vec<Value>) -> [Value; 2] {
+pub(super) fn policy(resource: &Resource, variables: Variables, validations: Vec<Value>) -> [Value; 2] {
     let name = format!("{}.admission.muster.dev", resource.plural);
     let object = |kind: &str, spec: Value| {
         let metadata = json!({"name": name, "labels": {MANAGED_BY: "muster"}});

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::subject::cluster_group;
 use crate::digest;
 
-const PREFIX: &str = "open-cluster-management:managedcluster:";
+pub(crate) const PREFIX: &str = "open-cluster-management:managedcluster:";
 const RBAC: &str = "rbac.authorization.k8s.io";
 const CLUSTERS: &str = "cluster.open-cluster-management.io";
 const WORKS: &str = "work.open-cluster-management.io";
@@ -166,7 +166,7 @@ pub fn rule_for(name: &str, group: &str, resources: &[&str], verbs: &[&str]) -> 
     json!({"apiGroups": [group], "resources": resources, "resourceNames": [name], "verbs": verbs})
 }
 
-fn cluster_rules(cluster: &str, accepted: bool) -> Vec<Value> {
+pub(crate) fn cluster_rules(cluster: &str, accepted: bool) -> Vec<Value> {
     if !accepted {
         return vec![rule_for(cluster, CLUSTERS, &["managedclusters"], &["get", "list", "watch"])];
     }

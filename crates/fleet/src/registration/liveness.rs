@@ -3,6 +3,7 @@
 //! A lease is judged by when the hub saw it change, never by the time written in it. So a cluster
 //! with a wrong clock stays available, and time during which the hub was not looking does not count.
 
+use std::borrow::Cow;
 use std::time::{Duration, Instant};
 
 use jiff::{SignedDuration, Timestamp};
@@ -86,9 +87,27 @@ pub fn taints(current: &[Taint], available: Option<Truth>, now: Timestamp) -> Ve
     taints
 }
 
+/// A new cluster has no taint until the hub has written one. Meanwhile it must not be chosen, which could take a
+/// work away from another cluster.
+pub fn as_tainted(cluster: &ManagedCluster, now: Timestamp) -> Cow<'_, ManagedCluster> {
+    let mut seen = Cow::Borrowed(cluster);
+    if cluster.status.conditions.get(AVAILABLE).is_none() {
+        seen.to_mut().spec.taints = taints(&cluster.spec.taints, None, now);
+    }
+    seen
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cluster_that_has_never_reported_is_unreachable_from_the_start() {
+        let (mut cluster, now) = (ManagedCluster::default(), Timestamp::UNIX_EPOCH);
+        assert_eq!(as_tainted(&cluster, now).spec.taints[0].key, UNREACHABLE);
+        cluster.status.conditions.set(muster_api::Condition::new(AVAILABLE, true, "Up", ""), now);
+        assert_eq!(as_tainted(&cluster, now).spec.taints, []);
+    }
 
     #[test]
     fn taints_follow_availability_and_spare_the_users() {

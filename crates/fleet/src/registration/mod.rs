@@ -8,6 +8,7 @@ pub mod handover;
 pub mod leaving;
 pub mod liveness;
 pub mod plan;
+pub mod ration;
 pub mod report;
 pub mod subject;
 pub mod trust;

@@ -61,6 +61,14 @@ impl Phase {
         serde_json::from_value(status.conditions.get(PROGRESSING)?.reason.as_str().into()).ok()
     }
 
+    /// Whether it needs a person, for more than an approval.
+    pub fn is_failing(self) -> bool {
+        matches!(
+            self,
+            Self::CompleteWithFailures | Self::ClustersRefused | Self::Stalled | Self::Halted | Self::Invalid
+        )
+    }
+
     pub fn is_complete(self) -> bool {
         matches!(self, Self::Complete | Self::CompleteWithFailures)
     }

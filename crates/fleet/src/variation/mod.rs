@@ -16,6 +16,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 use patch::Operation;
+pub use patch::merge;
 use value::{Facts, Template};
 
 const VERSION: u64 = 1;

@@ -95,6 +95,7 @@ fn remove(manifest: &mut Value, path: &str) -> Result<Value, String> {
     removed.ok_or_else(|| absent(path))
 }
 
+/// Applies a JSON merge patch.
 pub fn merge(target: &mut Value, patch: Value) {
     let Value::Object(patch) = patch else {
         *target = patch;

@@ -28,6 +28,7 @@ use muster_fleet::addon::grants::{Held, KINDS};
 use muster_fleet::addon::plan::{self, Orders};
 use muster_fleet::addon::work::Work;
 use muster_fleet::addon::{Member, Offer, hosting_cluster, label_changes};
+use muster_fleet::registration::ration::Rations;
 use muster_runtime::health::Health;
 use muster_runtime::{Cache, Client, Discovery, Request, Result, Scope, persist};
 use parking_lot::Mutex;
@@ -70,6 +71,7 @@ struct Controller<'a> {
     delivered: Mutex<HashMap<Key, Template>>,
     /// Why the hub could not sign for a member.
     unsigned: Mutex<HashMap<Key, String>>,
+    rations: Mutex<Rations>,
 }
 
 impl AddOns<'_> {
@@ -156,6 +158,7 @@ impl<'a> Controller<'a> {
             orders: Mutex::default(),
             delivered: Mutex::default(),
             unsigned: Mutex::default(),
+            rations: Mutex::default(),
         }
     }
 

@@ -1,7 +1,7 @@
 //! Approves the signing requests of templates' members, and signs those for a template's own authority.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::{SignedDuration, Timestamp};
@@ -15,7 +15,8 @@ use muster_api::names::label::CLUSTER_NAME;
 use muster_api::names::place::HUB_NAMESPACE;
 use muster_fleet::addon::plan::Order;
 use muster_fleet::addon::{config, identity};
-use muster_runtime::{Request, Result, certificate};
+use muster_fleet::registration::ration::LATER;
+use muster_runtime::{Request, Result, certificate, jitter};
 use serde::Deserialize;
 use serde_json::json;
 
@@ -46,7 +47,8 @@ fn member_of(csr: &Csr) -> Key {
 }
 
 impl From<Csr> for Open {
-    fn from(csr: Csr) -> Self {
+    fn from(mut csr: Csr) -> Self {
+        csr.metadata.annotations.clear();
         let member = member_of(&csr).to_string();
         Self(
             matches!(csr.status.progress(), Progress::Pending | Progress::Approved)
@@ -75,6 +77,9 @@ impl Controller<'_> {
         let Some(Details { csr, told, .. }) = open.as_ref().and_then(|it| it.0.as_deref()) else {
             return Ok(None);
         };
+        if csr.status.progress() == Progress::Pending && !self.rations.lock().draw_for(csr, Instant::now()) {
+            return Ok(Some(jitter(LATER)));
+        }
         let member = member_of(csr);
         let vet = |template: Template| {
             let registrations = identity::registrations(&template.object.spec, &member).unwrap_or_default();

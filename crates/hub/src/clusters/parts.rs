@@ -1,12 +1,15 @@
 //! The objects that the hub makes for clusters: watching, making and removing them.
 
 use futures::future::join_all;
+use muster_api::names::place::HUB_NAMESPACE;
 use muster_api::work::ManifestWork;
 use muster_api::{Kind, Object, Resource};
+use muster_fleet::admission::registrar;
 use muster_fleet::registration::grants::{Held, Part};
 use muster_fleet::registration::plan::Release;
-use muster_runtime::{Cache, Client, Queue, Request, Result, Scope};
+use muster_runtime::{Cache, Client, Queue, Request, Result, Scope, account};
 use serde_json::{Value, json};
+use tokio::sync::OnceCell;
 
 const MANAGER: &str = "muster-hub";
 /// What lets a cluster in, in the order in which it is taken away.
@@ -22,6 +25,8 @@ pub const RIGHTS: [Part; 6] = [
 pub struct Parts {
     client: Client,
     caches: Vec<(&'static Resource, Cache<Held>)>,
+    /// A hub without admission policies has none.
+    has_registrar: OnceCell<bool>,
 }
 
 impl Parts {
@@ -43,7 +48,11 @@ impl Parts {
             });
             (resource, cache)
         };
-        Self { client: client.clone(), caches: resources.into_iter().map(cache).collect() }
+        Self {
+            client: client.clone(),
+            caches: resources.into_iter().map(cache).collect(),
+            has_registrar: OnceCell::new(),
+        }
     }
 
     pub async fn run(&self) {
@@ -63,7 +72,13 @@ impl Parts {
     }
 
     pub async fn ensure(&self, part: Part, cluster: &str, object: &Value) -> Result<()> {
-        let request = Request::apply(part.resource(), &part.key(cluster), object, MANAGER, true);
+        let mut request = Request::apply(part.resource(), &part.key(cluster), object, MANAGER, true);
+        let right = json!({"resource": "serviceaccounts", "verb": "impersonate", "namespace": HUB_NAMESPACE, "name": registrar::ACCOUNT});
+        if matches!(part, Part::Role | Part::RoleBinding)
+            && *self.has_registrar.get_or_try_init(|| account::may(&self.client, right)).await?
+        {
+            request = request.impersonating(&registrar::user(), &[]);
+        }
         let written = self.cache(part).write(&request).await;
         // A binding's role cannot be changed, so one that was replaced with another role has to go first.
         if written.as_ref().is_err_and(|error| error.code() == Some(422)) && object.get("roleRef").is_some() {

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use muster_api::builtin::LEASE;
 use muster_api::cluster::ManagedCluster;
 use muster_api::lease::{Lease, LeaseSpec};
@@ -13,6 +13,9 @@ use muster_fleet::registration::liveness::Pulse;
 use muster_runtime::{Cache, Client, Queue, Result};
 use parking_lot::Mutex;
 use serde::Deserialize;
+
+/// A clock that moves by less between two heartbeats has not been set.
+const STEADY: SignedDuration = SignedDuration::from_secs(1);
 
 #[derive(Deserialize)]
 struct Renewal {
@@ -48,11 +51,16 @@ impl Pulses {
             if record.get(cluster).is_none_or(|seen| seen.renew_time != renew_time) {
                 let just_renewed = renew_time.filter(|_| !change.listed && change.old.is_some());
                 let skew = just_renewed.map(|time| time.duration_since(Timestamp::now()));
-                record.insert(
-                    cluster.clone(),
-                    Seen { renew_time, pulse: Pulse { heard: Instant::now(), skew } },
-                );
-                queue.add_as(cluster.clone(), true);
+                let pulse = Pulse { heard: Instant::now(), skew };
+                let before = record.insert(cluster.clone(), Seen { renew_time, pulse });
+                // The cluster is looked at again by its deadline, so a heartbeat like the last is no news.
+                let is_routine = before
+                    .and_then(|it| it.pulse.skew)
+                    .zip(skew)
+                    .is_some_and(|(old, new)| (old - new).abs() < STEADY);
+                if !is_routine {
+                    queue.add_as(cluster.clone(), true);
+                }
             }
         });
         Self { client: client.clone(), leases, seen }

@@ -20,6 +20,7 @@ use muster_api::names::label::PLACEMENT;
 use muster_api::placement::{Placement, PlacementDecision};
 use muster_api::score::AddOnPlacementScore;
 use muster_fleet::placement::{Offer, Usage, is_suspended, listed, schedule, status, transition};
+use muster_fleet::registration::liveness::as_tainted;
 use muster_runtime::health::Health;
 use muster_runtime::{Cache, Result};
 use parking_lot::Mutex;
@@ -173,7 +174,7 @@ impl Scheduler<'_> {
             };
             let assessment = cluster.filter(|cluster| offer.includes(cluster)).map(|cluster| {
                 let scores = if reads_scores { self.scores.within(&name) } else { Vec::new() };
-                memo.rules.assess(&cluster, &scores, now)
+                memo.rules.assess(&as_tainted(&cluster, now), &scores, now)
             });
             memo.update(name, assessment);
             if resumed.elapsed() > SLICE {

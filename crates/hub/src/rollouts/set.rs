@@ -25,6 +25,10 @@ use super::works::{Order, is_refusal};
 use super::{Controller, Topic};
 
 const WRITERS: usize = 16;
+/// A look ends with the first batch of writes that finishes after this long, so that a rollout to a large fleet
+/// shows its progress, and can be changed or undone on the way.
+const LONGEST_LOOK: Duration = Duration::from_secs(10);
+const BATCH: usize = 250;
 const LABEL_LIMIT: usize = 63;
 /// A look at a set is followed by this pause for each of its clusters, in which changes gather.
 const PAUSE_PER_CLUSTER: Duration = Duration::from_micros(200);
@@ -211,6 +215,7 @@ impl Controller<'_> {
         let proven = last_complete(&set.status).is_some_and(|mark| mark.hash == hash);
         let gated = meta.annotation(APPROVAL) == Some("manual") && !proven;
         let (mut tried, mut refused, mut error) = (HashSet::new(), HashMap::<String, String>::new(), None);
+        let started = Instant::now();
         loop {
             let works = self.works.indexed(&label_of(&meta.key()));
             let approvals = gated.then(|| approval::given(meta, record.revision));
@@ -220,8 +225,10 @@ impl Controller<'_> {
                 Target { content: refused.get(cluster).cloned().map_or(target.content, Err), ..target }
             };
             let mut plan = plan::plan(&observed, target, &mut memory.stopwatch, Timestamp::now());
-            plan.writes.retain(|write| tried.insert(write.cluster.to_owned()));
-            if plan.writes.is_empty() {
+            plan.writes.retain(|write| !tried.contains(write.cluster));
+            // Refusals are remembered only within a look, so the next one would begin with them again.
+            let is_long = started.elapsed() > LONGEST_LOOK && refused.is_empty();
+            if plan.writes.is_empty() || is_long {
                 let (phase, text) = report.survey(lanes, &plan.courses);
                 let chosen =
                     |cluster: &str| plan.courses.iter().any(|course| course.clusters.contains_key(cluster));
@@ -234,8 +241,16 @@ impl Controller<'_> {
                 let wakes = plan.courses.iter().filter_map(|course| course.step.wake);
                 let pauses =
                     wakes.map(|wake| wake.duration_since(Timestamp::now()).try_into().unwrap_or_default());
-                return Ok(Progress { phase, text, pause: pauses.chain(grace).min(), error });
+                let unfinished = (!plan.writes.is_empty()).then_some(Duration::ZERO);
+                return Ok(Progress {
+                    phase,
+                    text,
+                    pause: pauses.chain(grace).chain(unfinished).min(),
+                    error,
+                });
             }
+            plan.writes.truncate(BATCH);
+            tried.extend(plan.writes.iter().map(|write| write.cluster.to_owned()));
             let writes =
                 plan.writes.iter().map(async |write| (write.cluster, self.write(order, write).await));
             for (cluster, written) in

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use muster_api::cluster::ManagedCluster;
@@ -11,10 +11,12 @@ use muster_api::cluster_set::ManagedClusterSet;
 use muster_api::names::label::PROFILE_MANAGER;
 use muster_api::profile::ClusterProfile;
 use muster_api::{Key, Kind, Resource};
+use muster_fleet::registration::ration::{LATER, Rations};
 use muster_fleet::sets::managed_namespaces;
 use muster_fleet::sets::profile::{self, Held, MANAGER};
 use muster_runtime::health::Health;
-use muster_runtime::{Cache, Client, Error, Request, Result, Scope};
+use muster_runtime::{Cache, Client, Error, Request, Result, Scope, jitter};
+use parking_lot::Mutex;
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
@@ -30,6 +32,8 @@ struct Members<'a> {
     client: &'a Client,
     /// Indexed by cluster.
     profiles: Cache<Held>,
+    /// A change of one cluster is copied to each of its profiles.
+    rations: Mutex<Rations>,
 }
 
 pub async fn run(shared: &Sets<'_>, client: &Client, health: &Health, stop: &CancellationToken) {
@@ -45,7 +49,7 @@ pub async fn run(shared: &Sets<'_>, client: &Client, health: &Health, stop: &Can
                     }
                 }
             });
-    let this = Members { shared, client, profiles };
+    let this = Members { shared, client, profiles, rations: Mutex::default() };
     let work = async {
         health.waiting("sets", "listing ClusterProfiles");
         if stop.run_until_cancelled(this.profiles.ready()).await.is_some() {
@@ -59,6 +63,9 @@ pub async fn run(shared: &Sets<'_>, client: &Client, health: &Health, stop: &Can
 impl Members<'_> {
     /// One write that fails cancels no other.
     async fn reconcile(&self, name: &str) -> Result<Option<Duration>> {
+        if !self.rations.lock().draw(name.into(), Instant::now()) {
+            return Ok(Some(jitter(LATER)));
+        }
         let cluster =
             self.shared.clusters.get(&Key::global(name))?.filter(|found| !found.metadata.is_deleting());
         let sets = if cluster.is_some() { self.shared.waker.roster.lock().sets_of(name) } else { Vec::new() };

@@ -102,7 +102,7 @@ impl Lab {
 
     /// Where [`Lab::write_private`] writes. The caller may keep anything else there too.
     pub fn private_dir(&self) -> PathBuf {
-        self.dir.join(folder::PRIVATE)
+        self.folder.lock().current.private_dir()
     }
 
     /// The loopback port kept for `name`, chosen on first use.

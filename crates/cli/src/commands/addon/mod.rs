@@ -1,7 +1,7 @@
 //! `muster addon`: lists add-ons, turns them on and off, and shows how they are on each cluster.
 
 mod installer;
-mod show;
+pub mod show;
 mod switch;
 
 use muster_api::{Key, Kind};

@@ -58,6 +58,11 @@ impl Row {
         Self { addon, cluster, state, reason: reason.into(), message: message.into() }
     }
 
+    /// One that is only not heard from is its cluster's trouble.
+    pub fn is_failing(&self) -> bool {
+        self.is_stuck() && self.state != State::Unknown
+    }
+
     /// Whether it will stay as it is until somebody acts.
     pub fn is_stuck(&self) -> bool {
         matches!(self.state, State::Failing | State::Unknown)

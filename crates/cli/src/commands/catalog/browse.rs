@@ -9,11 +9,11 @@ use crate::output::{one_line, table};
 use crate::problem::Problem;
 use crate::view::words::near;
 
-fn newest(package: &Package) -> Option<&Bundle> {
+pub fn newest(package: &Package) -> Option<&Bundle> {
     package.ranked(&package.bundles).first().copied()
 }
 
-fn needs(bundle: &Bundle) -> Vec<String> {
+pub fn needs(bundle: &Bundle) -> Vec<String> {
     Requirement::among(&bundle.properties())
         .map_or_else(|cause| vec![cause], |all| all.iter().map(ToString::to_string).collect())
 }

@@ -1,6 +1,6 @@
 //! `muster catalog`: browses, checks, serves and resolves against an operator catalog, with no cluster.
 
-mod browse;
+pub mod browse;
 mod resolve;
 
 use std::net::SocketAddr;

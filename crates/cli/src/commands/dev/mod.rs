@@ -1,5 +1,7 @@
 //! `muster dev`: a fleet of real API servers on this machine.
 
+mod console;
+mod demo;
 mod installer;
 mod nodes;
 mod status;
@@ -23,7 +25,7 @@ const METRICS_PORT: &str = "muster-hub-metrics";
 /// Run a local fleet of real API servers
 #[derive(clap::Args)]
 #[command(after_help = "Examples:
-  muster dev up
+  muster dev up --demo
   sudo muster dev up --nodes
   muster dev stop cluster1
   muster dev down --purge")]
@@ -45,17 +47,20 @@ enum Action {
         /// Give each cluster a real node, so that pods run (Linux, root); the fleet keeps them from then on
         #[arg(long)]
         nodes: bool,
+        /// Add sample deliveries, some of them broken, so that there is something to look at
+        #[arg(long)]
+        demo: bool,
     },
     /// Show what is running
     Status,
     /// Stop the hub's process or a cluster's agent, leaving its API server up
     Stop {
-        /// `hub`, or a cluster
+        /// `hub`, a cluster, or `console`
         name: String,
     },
     /// Start the hub's process or a cluster's agent again, and its installer if that has ended
     Start {
-        /// `hub`, or a cluster
+        /// `hub`, a cluster, or `console`
         name: String,
     },
     /// Stop everything; `muster dev up` brings the same fleet back
@@ -74,7 +79,7 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let dir_flag = args.dir.as_deref().map(|dir| format!(" --dir {}", quoted(dir))).unwrap_or_default();
     let dir = args.dir.map_or_else(|| data_dir().map(|data| data.join("dev")), Ok)?;
     match args.action {
-        Action::Up { clusters, nodes } => up::up(&dir, &dir_flag, clusters, nodes, global).await,
+        Action::Up { clusters, nodes, demo } => up::up(&dir, &dir_flag, clusters, nodes, demo, global).await,
         Action::Node { role, cluster } => {
             Ok(muster_lab::node::help(&nodes::helper(&dir)?, &dir, &role, &cluster).await?)
         }
@@ -108,6 +113,14 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
 
 async fn restart(lab: Lab, name: String, dir_flag: &str) -> Result<(), Problem> {
     let name = known(&lab, name)?;
+    if name == console::NAME {
+        if lab.snapshot().process(&name).is_none() {
+            console::start(&lab).await?;
+        }
+        progress(format_args!("The console is running; `muster dev status{dir_flag}` shows its address"));
+        lab.release();
+        return Ok(());
+    }
     if lab.snapshot().api_server(&name).is_none() {
         return Err(Problem::failed(format!("the API server of {name} is not running"))
             .next(format!("Run `muster dev down{dir_flag}` and then `muster dev up{dir_flag}`.")));
@@ -155,7 +168,8 @@ fn launch(lab: &Lab, plane: &str) -> Result<(), Problem> {
 }
 
 fn known(lab: &Lab, name: String) -> Result<String, Problem> {
-    let names: Vec<_> = lab.snapshot().planes()?.into_iter().map(|plane| plane.name).collect();
+    let planes = lab.snapshot().planes()?.into_iter().map(|plane| plane.name);
+    let names: Vec<_> = planes.chain([console::NAME.into()]).collect();
     if names.contains(&name) {
         return Ok(name);
     }
@@ -164,7 +178,11 @@ fn known(lab: &Lab, name: String) -> Result<String, Problem> {
 }
 
 fn process_of(plane: &str) -> String {
-    if plane == HUB { "muster-hub".into() } else { format!("agent-{plane}") }
+    match plane {
+        HUB => "muster-hub".into(),
+        console::NAME => plane.into(),
+        _ => format!("agent-{plane}"),
+    }
 }
 
 fn account_file(plane: &str) -> String {
@@ -172,7 +190,10 @@ fn account_file(plane: &str) -> String {
 }
 
 fn title(plane: &str) -> String {
-    if plane == HUB { "The hub".into() } else { format!("The agent of {plane}") }
+    match plane {
+        HUB | console::NAME => format!("The {plane}"),
+        _ => format!("The agent of {plane}"),
+    }
 }
 
 impl From<muster_lab::Error> for Problem {

@@ -14,7 +14,7 @@ use crate::problem::Problem;
 pub struct Fleet {
     hub: Option<Hub>,
     clusters: Vec<Cluster>,
-    /// Null while there is no console.
+    /// Its address, with the token. Null while it is stopped.
     console: Option<String>,
     /// Null in a fleet without nodes.
     registry: Option<Registry>,
@@ -75,7 +75,8 @@ impl Fleet {
             name: node::REGISTRY,
             pid: process.map(|process| process.pid()),
         });
-        let mut fleet = Self { hub: None, clusters: Vec::new(), console: None, registry };
+        let mut fleet =
+            Self { hub: None, clusters: Vec::new(), console: super::console::address(snapshot), registry };
         for Plane { name, server, kubeconfig, .. } in snapshot.planes()? {
             let process = process_of(&name);
             let pid = snapshot.process(&process).map(|process| process.pid());
@@ -124,7 +125,7 @@ impl Fleet {
                 None => "Registry: stopped\n".into(),
             };
         }
-        text
+        text + &format!("\nConsole: {}\n", self.console.as_deref().unwrap_or("stopped"))
     }
 }
 

@@ -15,7 +15,7 @@ use muster_runtime::{Client, shutdown};
 use serde_json::json;
 
 use super::status::Fleet;
-use super::{HUB, account_file, installer, launch, nodes, process_of};
+use super::{HUB, account_file, console, demo, installer, launch, nodes, process_of};
 use crate::commands::token;
 use crate::global::Global;
 use crate::membership::accept::{Terms, accept, find};
@@ -33,6 +33,7 @@ pub async fn up(
     dir_flag: &str,
     clusters: Option<u8>,
     nodes: bool,
+    demo: bool,
     global: &Global,
 ) -> Result<(), Problem> {
     let stop = shutdown::on_signal().map_err(Problem::failed)?;
@@ -49,12 +50,16 @@ pub async fn up(
         .next(format!("Leave out --clusters, or start afresh after `muster dev down --purge{dir_flag}`.")));
     }
 
+    if demo && clusters == 0 {
+        return Err(Problem::usage("the samples need a cluster")
+            .next("Leave out --demo, or give --clusters 1 or more."));
+    }
     let interrupted = || {
         Err(Problem::failed("interrupted; everything that had started is stopped")
             .next("Run it again when you are ready."))
     };
     let kubectl = match stop
-        .run_until_cancelled(Box::pin(start(&lab, clusters, nodes)))
+        .run_until_cancelled(Box::pin(start(&lab, clusters, nodes, demo)))
         .await
         .unwrap_or_else(interrupted)
     {
@@ -66,12 +71,18 @@ pub async fn up(
     };
     let (fleet, folder) = (Fleet::read(&lab.snapshot())?, lab.dir().to_owned());
     lab.release();
-    global
-        .print(&fleet, || format!("{}\n{}", fleet.table(), next_steps(&folder, dir_flag, &kubectl, clusters)))
+    global.print(&fleet, || {
+        format!("{}\n{}", fleet.table(), next_steps(&folder, dir_flag, &kubectl, clusters, demo))
+    })
 }
 
 /// Returns where kubectl is.
-async fn start(lab: &Lab, clusters: usize, nodes: Option<Requirements>) -> Result<PathBuf, Problem> {
+async fn start(
+    lab: &Lab,
+    clusters: usize,
+    nodes: Option<Requirements>,
+    demo: bool,
+) -> Result<PathBuf, Problem> {
     for program in [Program::Etcd, Program::ApiServer, Program::ControllerManager] {
         program.find().await?;
     }
@@ -95,6 +106,11 @@ async fn start(lab: &Lab, clusters: usize, nodes: Option<Requirements>) -> Resul
         installer::start(lab, &plane.name, &client, &access.endpoint).await
     });
     tokio::try_join!(form(lab, hub_plane, members), try_join_all(operators))?;
+    if demo {
+        let names: Vec<_> = members.iter().map(|plane| &*plane.name).collect();
+        demo::deliver(lab, &connect(hub_plane).await?.1, &names).await?;
+    }
+    console::start(lab).await?;
     Ok(kubectl)
 }
 
@@ -140,11 +156,13 @@ async fn run_role(lab: &Lab, plane: &Plane, account: &Key) -> Result<(), Problem
     launch(lab, &plane.name)
 }
 
-fn next_steps(folder: &Path, dir_flag: &str, kubectl: &Path, clusters: usize) -> String {
+fn next_steps(folder: &Path, dir_flag: &str, kubectl: &Path, clusters: usize, demo: bool) -> String {
     let kubeconfig = |name: &str| quoted(&folder.join(format!("{name}.kubeconfig")));
     let (muster, kubectl) = (as_typed(&std::env::current_exe().unwrap_or_default()), as_typed(kubectl));
     let mut lines = vec![format!("export KUBECONFIG={}", kubeconfig(HUB)), format!("{muster} status")];
-    if clusters > 0 {
+    if demo {
+        lines.push(format!("{muster} why"));
+    } else if clusters > 0 {
         let (deliver, namespace) = if Path::new("examples/hello").is_dir() {
             (format!("{muster} apply -f examples/hello --to cluster1"), "hello")
         } else {

@@ -11,10 +11,10 @@ use muster_api::{Key, Kind};
 use muster_catalog::bundle::name_of;
 use muster_catalog::{items, listed, text};
 use muster_diagnose::input::{Document, Origin};
+use muster_fleet::variation::merge;
 use muster_runtime::{Client, Scope};
 use serde_json::{Value, json};
 
-use super::request::merge;
 use super::{Row, Waiting};
 use crate::commands::{apply, delete};
 use crate::delivery::destination::{Clusters, Destination};
@@ -79,7 +79,7 @@ pub async fn amend(
         manifests
             .iter_mut()
             .filter(|manifest| is_extension(manifest))
-            .for_each(|extension| merge(extension, patch));
+            .for_each(|extension| merge(extension, patch.clone()));
         manifests
     };
     let clusters = match to {
@@ -180,7 +180,7 @@ fn current<'a>(work: &'a Value, kind: &str) -> Option<&'a Value> {
     items(&work["status"]["conditions"]).iter().find(about_now)
 }
 
-fn rows(work: &Value) -> Vec<Row> {
+pub fn rows(work: &Value) -> Vec<Row> {
     let health = current(work, "Healthy");
     let row = |extension: &Value| {
         let own = |entry: &&Value| {

@@ -6,6 +6,7 @@ mod request;
 
 use serde::Serialize;
 
+pub use self::fleet::rows;
 use self::request::{Choice, Install};
 use crate::delivery::destination::Destination;
 use crate::delivery::wait::Patience;
@@ -72,17 +73,17 @@ struct Waiting {
 
 /// One extension on one cluster.
 #[derive(Serialize)]
-struct Row {
+pub struct Row {
     #[serde(skip_serializing_if = "Option::is_none")]
     cluster: Option<String>,
     name: String,
-    package: String,
-    namespace: String,
+    pub package: String,
+    pub namespace: String,
     /// What is installed.
-    version: Option<String>,
+    pub version: Option<String>,
     /// `Ready`, `Settling`, or a cause.
-    state: String,
-    message: String,
+    pub state: String,
+    pub message: String,
 }
 
 fn print(rows: &[Row], global: &Global) -> Result<(), Problem> {

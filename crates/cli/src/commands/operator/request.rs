@@ -8,6 +8,7 @@ use muster_api::operator::names::label::CATALOG_NAME;
 use muster_catalog::bundle::is_dns_name;
 use muster_catalog::range::Requested;
 use muster_fleet::registration::is_dns_label;
+use muster_fleet::variation::merge;
 use muster_registry::Reference;
 use serde_json::{Value, json};
 
@@ -102,7 +103,7 @@ impl Install {
             }),
         );
         extension["metadata"]["annotations"][CREATE_NAMESPACE] = "true".into();
-        merge(&mut extension, &self.choice.patch()?);
+        merge(&mut extension, self.choice.patch()?);
         let mut manifests = Vec::new();
         if let Some(given) = &self.catalog {
             manifests.extend(is_image(given).then(|| catalog(given)).transpose()?);
@@ -122,7 +123,7 @@ impl Install {
 
 fn manifest<K: Kind>(name: &str, spec: Value) -> Value {
     let mut manifest = json!({"apiVersion": K::RESOURCE.api_version(), "kind": K::RESOURCE.kind, "metadata": {"name": name}});
-    merge(&mut manifest, &json!({"spec": spec}));
+    merge(&mut manifest, json!({"spec": spec}));
     manifest
 }
 
@@ -136,18 +137,4 @@ fn catalog(image: &str) -> Result<Value, Problem> {
         &name,
         json!({"source": {"type": "Image", "image": {"ref": image, "pollIntervalMinutes": poll}}}),
     ))
-}
-
-/// Applies a JSON merge patch.
-pub fn merge(target: &mut Value, patch: &Value) {
-    let Value::Object(fields) = patch else { return *target = patch.clone() };
-    if !target.is_object() {
-        *target = json!({});
-    }
-    for (key, value) in fields {
-        match value {
-            Value::Null => drop(target.as_object_mut().map(|own| own.remove(key))),
-            _ => merge(&mut target[key], value),
-        }
-    }
 }

@@ -21,14 +21,14 @@ use crate::view::{lookup, rollout};
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Entry<'a> {
-    revision: i64,
-    hash: &'a str,
-    current: bool,
+pub struct Entry {
+    pub revision: i64,
+    hash: String,
+    pub current: bool,
     /// `None` while it has neither completed nor halted.
-    outcome: Option<&'a str>,
-    objects: usize,
-    created_at: Option<Timestamp>,
+    pub outcome: Option<String>,
+    pub objects: usize,
+    pub created_at: Option<Timestamp>,
 }
 
 /// Oldest first.
@@ -41,26 +41,29 @@ async fn records(client: &Client, set: &Meta) -> Result<Vec<Record<Revision>>, P
     Ok(records)
 }
 
-pub async fn list(client: &Client, key: &Key, global: &Global) -> Result<(), Problem> {
-    let set: ManifestWorkReplicaSet = read(client, key).await?;
-    let (records, hash) = (records(client, &set.metadata).await?, rollout::hash(&set));
+pub async fn entries(client: &Client, set: &ManifestWorkReplicaSet) -> Result<Vec<Entry>, Problem> {
+    let (records, hash) = (records(client, &set.metadata).await?, rollout::hash(set));
     let entries = records.iter().map(|record| Entry {
         revision: record.revision,
-        hash: record.hash(),
+        hash: record.hash().into(),
         current: record.hash() == hash,
-        outcome: record.outcome(),
+        outcome: record.outcome().map(Into::into),
         objects: record.data.manifests().len(),
         created_at: record.metadata.creation_timestamp,
     });
-    let entries: Vec<_> = entries.collect();
+    Ok(entries.collect())
+}
+
+pub async fn list(client: &Client, key: &Key, global: &Global) -> Result<(), Problem> {
+    let entries = entries(client, &read(client, key).await?).await?;
     global.print(&json!({"revisions": entries}), || {
         let rows = entries.iter().map(|entry| {
             [
                 format!("{}{}", entry.revision, if entry.current { " (current)" } else { "" }),
-                entry.outcome.unwrap_or("-").into(),
+                entry.outcome.as_deref().unwrap_or("-").into(),
                 entry.objects.to_string(),
                 age(entry.created_at, Timestamp::now()),
-                entry.hash.into(),
+                entry.hash.clone(),
             ]
         });
         output::table(&["REVISION", "OUTCOME", "OBJECTS", "AGE", "HASH"], rows)

@@ -1,7 +1,7 @@
 //! `muster rollout`: follow, approve and undo the rollout of a ManifestWorkReplicaSet.
 
-mod history;
-mod status;
+pub mod history;
+pub mod status;
 
 use std::time::Duration;
 

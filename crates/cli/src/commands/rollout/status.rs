@@ -35,28 +35,28 @@ const LONGEST: Duration = Duration::from_secs(365 * 86_400);
 /// The JSON of this command, which programs rely on.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Status {
+pub struct Status {
     namespace: String,
     name: String,
     /// Both `None` until the hub has taken up the last change.
-    revision: Option<i64>,
-    phase: Option<Phase>,
-    message: String,
+    pub revision: Option<i64>,
+    pub phase: Option<Phase>,
+    pub message: String,
     /// What the hub rolled back to arrive at this revision, and why.
-    rolled_back: Option<String>,
+    pub rolled_back: Option<String>,
     summary: Summary,
     /// The clusters that have a work, by name.
-    clusters: Vec<Cluster>,
+    pub clusters: Vec<Cluster>,
 }
 
 #[derive(Serialize)]
-struct Cluster {
-    cluster: String,
+pub struct Cluster {
+    pub cluster: String,
     placement: String,
-    work: String,
+    pub work: String,
     /// `pending`, `progressing`, `succeeded`, `failed` or `leaving`.
-    state: &'static str,
-    message: String,
+    pub state: &'static str,
+    pub message: String,
 }
 
 fn works_of(set: &Key) -> Scope {
@@ -116,7 +116,7 @@ pub async fn follow(client: &Client, set: &Key, limit: Duration, global: &Global
 }
 
 impl Status {
-    fn of(set: &ManifestWorkReplicaSet, works: &[Arc<Work>]) -> Self {
+    pub fn of(set: &ManifestWorkReplicaSet, works: &[Arc<Work>]) -> Self {
         let (verdict, hash) = (rollout::verdict(set), rollout::hash(set));
         let clusters = works.iter().filter_map(|work| {
             let replica = work.replica.as_ref()?;
@@ -148,8 +148,7 @@ impl Status {
     }
 
     fn is_failing(&self) -> bool {
-        use Phase::*;
-        matches!(self.phase, Some(CompleteWithFailures | ClustersRefused | Stalled | Halted | Invalid))
+        self.phase.is_some_and(Phase::is_failing)
     }
 
     /// Prints the lines that differ from those last `told`.

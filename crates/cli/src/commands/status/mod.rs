@@ -1,14 +1,18 @@
 //! `muster status`: the fleet at a glance, then what is wrong with it.
 
-mod overview;
+pub mod overview;
 mod text;
+
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use muster_api::builtin::{LEASE, SERVICE_ACCOUNT};
 use muster_api::lease::Lease;
 use muster_api::names::place::{HUB_ACCOUNT, HUB_LOCK, HUB_NAMESPACE};
-use muster_api::{Key, Unread};
-use muster_runtime::{Client, Scope};
+use muster_api::outline::Outline;
+use muster_api::{Key, Resource, Unread};
+use muster_runtime::{Client, Scope, outline};
+use serde::de::DeserializeOwned;
 
 use self::overview::{Observed, Overview};
 use crate::global::Global;
@@ -33,10 +37,12 @@ pub async fn run(_: Args, global: &Global) -> Result<(), Problem> {
 
 async fn look(global: &Global) -> Result<Overview, Problem> {
     let client = global.client().await?;
-    let (all_clusters, all_works) = (Scope::all(cluster::RESOURCE), Scope::all(work::RESOURCE));
-    let (clusters, works, hub_running) =
-        tokio::join!(lookup::list(&client, &all_clusters), client.list(&all_works), hub_running(&client));
-    let clusters = clusters?;
+    let (clusters, works, hub_running) = tokio::join!(
+        all(&client, cluster::RESOURCE, outline::clusters(&client)),
+        all(&client, work::RESOURCE, outline::works(&client)),
+        hub_running(&client)
+    );
+    let clusters = clusters.map_err(|error| lookup::explain(&client, cluster::RESOURCE, error))?;
     let works = match works {
         Err(error) if error.code() == Some(403) => {
             output::progress("Works are left out: these credentials may not list them in all namespaces.");
@@ -46,6 +52,19 @@ async fn look(global: &Global) -> Result<Overview, Problem> {
     };
 
     Ok(Overview::of(Observed { server: client.server(), hub_running, clusters, works }, Timestamp::now()))
+}
+
+async fn all<T: DeserializeOwned + From<Row>, Row>(
+    client: &Client,
+    resource: &Resource,
+    outline: impl Future<Output = Option<Outline<Row>>>,
+) -> muster_runtime::Result<Vec<Arc<T>>> {
+    let Some(Outline { in_order, others }) = outline.await else {
+        return client.list(&Scope::all(resource)).await;
+    };
+    let mut all = outline::read(client, resource, &others).await?;
+    all.extend(in_order.into_iter().map(|row| Arc::new(row.into())));
+    Ok(all)
 }
 
 impl Answer for Overview {

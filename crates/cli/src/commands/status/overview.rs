@@ -1,6 +1,7 @@
 //! Sums up a fleet. These types are the JSON of `muster status`, which programs rely on.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use muster_api::Truth;
@@ -15,9 +16,9 @@ use crate::view::work::{State, Work};
 pub struct Observed {
     pub server: String,
     pub hub_running: Option<bool>,
-    pub clusters: Vec<Cluster>,
+    pub clusters: Vec<Arc<Cluster>>,
     /// `None` if they may not be listed.
-    pub works: Option<Vec<Work>>,
+    pub works: Option<Vec<Arc<Work>>>,
 }
 
 #[derive(Debug, Serialize)]
@@ -155,8 +156,18 @@ pub mod tests {
     use crate::view::samples::{DELIVERED, READY, SILENT, at, cluster, work};
 
     pub fn overview(clusters: Vec<Cluster>, works: Vec<Work>) -> Overview {
-        let server = "https://hub.example".into();
-        Overview::of(Observed { server, hub_running: Some(true), clusters, works: Some(works) }, at(60))
+        Overview::of(observed(clusters, works), at(60))
+    }
+
+    fn observed(clusters: Vec<Cluster>, works: Vec<Work>) -> Observed {
+        let (clusters, works) =
+            (clusters.into_iter().map(Arc::new).collect(), works.into_iter().map(Arc::new).collect());
+        Observed {
+            server: "https://hub.example".into(),
+            hub_running: Some(true),
+            clusters,
+            works: Some(works),
+        }
     }
 
     #[test]
@@ -181,15 +192,9 @@ pub mod tests {
 
     #[test]
     fn causes_come_before_their_effects_and_a_silent_cluster_is_one_problem() {
-        let found = Overview::of(
-            Observed {
-                server: String::new(),
-                hub_running: Some(false),
-                clusters: vec![cluster("a", true, &READY), cluster("b", true, &SILENT)],
-                works: Some(vec![work("a", &[]), work("b", &[]), work("typo", &[])]),
-            },
-            at(60),
-        );
+        let clusters = vec![cluster("a", true, &READY), cluster("b", true, &SILENT)];
+        let works = vec![work("a", &[]), work("b", &[]), work("typo", &[])];
+        let found = Overview::of(Observed { hub_running: Some(false), ..observed(clusters, works) }, at(60));
         assert_eq!(
             found.problems.iter().map(|problem| problem.cause).collect::<Vec<_>>(),
             ["hub-not-running", "cluster-silent", "cluster-missing", "work-pending"]

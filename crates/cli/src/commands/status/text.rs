@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use muster_api::Truth;
 
 use super::overview::{Finding, Overview, Row, Tally};
-use crate::output::{one_line, table};
+use crate::output::{paragraph, table};
 use crate::view::words::{age, count, some_of};
 
 const MOST_ROWS: usize = 30;
@@ -92,12 +92,17 @@ fn problems(findings: &[Finding]) -> Vec<String> {
         groups.resize_with(groups.len().max(position + 1), Vec::new);
         groups[position].push(finding);
     }
-    let paragraph = |group: &Vec<&Finding>| {
+    let told = |group: &Vec<&Finding>| {
         let who = some_of(group.iter().map(|finding| finding.cluster.as_deref().unwrap_or("hub")));
         let likewise = if group.len() > 1 { " (likewise for the others)" } else { "" };
-        format!("{who}: {}\n  next: {}{likewise}\n", one_line(&group[0].summary), one_line(&group[0].remedy))
+        let Finding { summary, remedy, .. } = group[0];
+        format!(
+            "{}\n{}\n",
+            paragraph("", &format!("{who}: {summary}")),
+            paragraph("  next: ", &format!("{remedy}{likewise}"))
+        )
     };
-    let mut parts: Vec<_> = groups.iter().take(MOST_PROBLEMS).map(paragraph).collect();
+    let mut parts: Vec<_> = groups.iter().take(MOST_PROBLEMS).map(told).collect();
     match groups.iter().skip(MOST_PROBLEMS).map(Vec::len).sum() {
         0 => {}
         more => parts

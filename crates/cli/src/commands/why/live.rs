@@ -6,25 +6,24 @@ use muster_runtime::collect::{Collection, Collector};
 use muster_runtime::{Client, Scope};
 
 use super::Question;
-use crate::global::Global;
 use crate::output;
 use crate::problem::Problem;
 
-pub(super) async fn explain(question: &Question<'_>, global: &Global) -> Result<Report, Problem> {
-    let access = global.access().await?;
-    let collector = Collector::new(&Client::new(&access)?);
+/// `own` is the namespace of the kubeconfig's context.
+pub async fn explain(question: &Question<'_>, client: &Client, own: &str) -> Result<Report, Problem> {
+    let collector = Collector::new(client);
     let collection = collector.begin();
     let known = kinds::typed(question.kind).map_or("", |kind| kind.name);
     let focus = match (question.kind, question.cluster) {
-        ("", "") => survey(&collection, question.namespace, access.namespace()).await?,
+        ("", "") => survey(&collection, question.namespace, own).await?,
         _ if known == "Namespace" && question.cluster.is_empty() => {
             survey(&collection, question.name, "").await?
         }
         _ if question.kind.is_empty() || known == "ManagedCluster" => {
             let name = if question.kind.is_empty() { question.cluster } else { question.name };
-            let own = ["ManifestWork", "ManagedClusterAddOn"].map(|kind| Want::all(kind, name));
+            let held = ["ManifestWork", "ManagedClusterAddOn"].map(|kind| Want::all(kind, name));
             collection
-                .fetch(own.into_iter().chain([Want::some("ManagedCluster", "", name, "")]).collect())
+                .fetch(held.into_iter().chain([Want::some("ManagedCluster", "", name, "")]).collect())
                 .await?;
             find(
                 &collection,
@@ -33,7 +32,7 @@ pub(super) async fn explain(question: &Question<'_>, global: &Global) -> Result<
             )
             .await?
         }
-        _ => object(&collector, &collection, question, access.namespace()).await?,
+        _ => object(&collector, &collection, question, own).await?,
     };
     Ok(collection.explain(&focus).await?)
 }

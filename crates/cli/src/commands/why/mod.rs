@@ -1,11 +1,12 @@
 //! `muster why`: from a symptom to its cause, on a live cluster or in saved material.
 
-mod live;
+pub mod live;
 
 use std::path::PathBuf;
 
 use clap::ValueHint;
 use muster_diagnose::{Focus, Report, Snapshot, diagnose, dump};
+use muster_runtime::Client;
 use serde::Serialize;
 
 use crate::global::Global;
@@ -46,11 +47,12 @@ pub struct Args {
 }
 
 /// What the user asked about. An empty part does not narrow.
-struct Question<'a> {
-    kind: &'a str,
-    name: &'a str,
-    namespace: &'a str,
-    cluster: &'a str,
+#[derive(Default)]
+pub struct Question<'a> {
+    pub kind: &'a str,
+    pub name: &'a str,
+    pub namespace: &'a str,
+    pub cluster: &'a str,
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
@@ -78,8 +80,12 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let question = Question { kind, name, namespace, cluster };
     let shown = |report| Shown { report, markdown: args.markdown };
     if args.files.is_empty() {
-        let explain = async |hub: &Global| live::explain(&question, hub).await.map_err(Problem::into_usage);
-        return hubs::ask(global, async |hub| explain(hub).await.map(shown)).await;
+        let explain = async |hub: &Global| {
+            let access = hub.access().await?;
+            live::explain(&question, &Client::new(&access)?, access.namespace()).await
+        };
+        return hubs::ask(global, async |hub| explain(hub).await.map(shown).map_err(Problem::into_usage))
+            .await;
     }
     shown(saved(&question, &args.files)?).give(global)
 }

@@ -27,8 +27,7 @@ fn key(place: &str) -> Key {
 
 impl Api {
     pub async fn open(kubeconfig: &Path) -> Self {
-        #[allow(deprecated, reason = "the project's one TLS provider")]
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        muster_runtime::https::install_provider();
         let access = Access::load(Some(kubeconfig), None).await.unwrap();
         Self { client: Client::new(&access).unwrap(), access, kubeconfig: kubeconfig.into() }
     }

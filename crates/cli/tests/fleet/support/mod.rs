@@ -2,6 +2,8 @@
 
 pub mod addon;
 mod api;
+pub mod crash;
+pub mod proxy;
 mod rig;
 mod run;
 

@@ -137,8 +137,15 @@ impl Rig {
 
     /// Starts `muster LINE` under a name that begins with `muster-`, without waiting for it.
     pub fn spawn(&self, process: &str, line: &str) {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_muster"));
+        self.spawn_through(&[], process, line);
+    }
+
+    /// The same as the last arguments of another command, which must exec them.
+    pub fn spawn_through(&self, wrapper: &[&str], process: &str, line: &str) {
+        let words = [wrapper, &[env!("CARGO_BIN_EXE_muster")]].concat();
+        let mut command = Command::new(words[0]);
         command
+            .args(&words[1..])
             .args(line.split_whitespace())
             .arg(format!("--health-address=127.0.0.1:{}", self.lab().port(process).unwrap()));
         if line.starts_with("hub") && !line.contains("--metrics-address") {
@@ -257,6 +264,16 @@ impl Rig {
         };
         eventually("the writing to stop", async || silent_for(Duration::from_secs(1)).await).await;
         silent_for(Duration::from_secs(2)).await.unwrap();
+    }
+
+    /// A write that failed may come after a long pause, so unlike [`Self::assert_quiet`] this lets a silence be broken.
+    pub async fn until_quiet(&self) {
+        eventually("the writing to stop", async || {
+            self.writes();
+            tokio::time::sleep(Duration::from_secs(4)).await;
+            Some(self.writes()).filter(|writes| !writes.is_empty()).map_or(Ok(()), Err)
+        })
+        .await;
     }
 
     pub fn log(&self, process: &str) -> String {

@@ -21,6 +21,8 @@ use tokio::sync::watch;
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
+use super::{Api, Rig};
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Weather {
     Calm,
@@ -28,6 +30,10 @@ pub enum Weather {
     Stormy,
     /// Nothing is answered. What was open meanwhile fails when this ends.
     Partitioned,
+    /// Every credential has expired: watches end, and requests get 401.
+    Expired,
+    /// Only requests about leases fail.
+    NoLeases,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -54,6 +60,7 @@ struct Shared {
     weather: watch::Sender<Weather>,
     dice: Mutex<fastrand::Rng>,
     dealt: Mutex<BTreeSet<Fault>>,
+    writes: Mutex<Vec<String>>,
 }
 
 impl Proxy {
@@ -69,6 +76,7 @@ impl Proxy {
             weather: watch::Sender::new(Weather::Calm),
             dice: Mutex::new(fastrand::Rng::with_seed(seed)),
             dealt: Mutex::default(),
+            writes: Mutex::default(),
         });
         let endpoint = Endpoint {
             server: format!("https://{}", listener.local_addr().unwrap()),
@@ -78,6 +86,26 @@ impl Proxy {
         let routes = Router::new().fallback(relay).with_state(shared.clone());
         let serving = AbortOnDropHandle::new(tokio::spawn(https::serve(listener, identity, routes)));
         Self { endpoint, shared, _serving: serving }
+    }
+
+    /// The flag that sends a process through it, with the credentials in that kubeconfig.
+    pub async fn way_for(&self, rig: &Rig, kubeconfig: &str) -> String {
+        let text = self.endpoint.kubeconfig("user", Api::open(kubeconfig.as_ref()).await.access.user);
+        let name = format!("proxied-{}", self.endpoint.server.rsplit(':').next().unwrap());
+        format!("--kubeconfig {}", rig.lab().write_private(&name, text).unwrap().display())
+    }
+
+    /// The storm outlasts what the user does in it.
+    pub async fn in_a_storm(proxies: &[&Self], action: impl Future<Output = ()>) {
+        proxies.iter().for_each(|proxy| proxy.set(Weather::Stormy));
+        action.await;
+        sleep(Duration::from_millis(2500)).await;
+        proxies.iter().for_each(|proxy| proxy.set(Weather::Calm));
+    }
+
+    /// The paths of those that it has passed on, but for leases and reviews.
+    pub fn writes(&self) -> Vec<String> {
+        self.shared.writes.lock().unwrap().clone()
     }
 
     pub fn set(&self, weather: Weather) {
@@ -124,6 +152,12 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         return refusal(502, "BadGateway");
     }
     let (mut head, body) = request.into_parts();
+    let (weather, is_lease) = (*shared.weather.borrow(), head.uri.path().contains("/leases"));
+    match weather {
+        Weather::Expired => return refusal(401, "Unauthorized"),
+        Weather::NoLeases if is_lease => return refusal(500, "InternalError"),
+        _ => {}
+    }
     let faults = [Fault::TooManyRequests, Fault::ServerError, Fault::LostAnswer, Fault::Conflict];
     let fault = shared.deal(3, if head.method == Method::GET { &faults[..3] } else { &faults });
     match fault {
@@ -131,6 +165,9 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         Some(Fault::ServerError) => return refusal(500, "InternalError"),
         Some(Fault::Conflict) => return refusal(409, "Conflict"),
         _ => {}
+    }
+    if head.method != Method::GET && !is_lease && !head.uri.path().ends_with("reviews") {
+        shared.writes.lock().unwrap().push(head.uri.path().into());
     }
     head.headers.remove(header::HOST);
     let Ok(body) = to_bytes(body, usize::MAX).await else { return refusal(400, "BadRequest") };
@@ -164,7 +201,8 @@ fn events(shared: Arc<Shared>, answer: reqwest::Response) -> Body {
                 () = sleep(Duration::from_millis(200)) => None,
             };
             let fault = shared.deal(40, &[Fault::DroppedWatch, Fault::ExpiredWatch]);
-            if shared.was_partitioned().await || fault == Some(Fault::DroppedWatch) {
+            let has_expired = *shared.weather.borrow() == Weather::Expired;
+            if shared.was_partitioned().await || has_expired || fault == Some(Fault::DroppedWatch) {
                 return Err(io::Error::from(io::ErrorKind::ConnectionReset));
             }
             if fault == Some(Fault::ExpiredWatch) {
