@@ -1,4 +1,5 @@
-# A file-based catalog to browse and resolve against. Its images do not exist.
+# A file-based catalog to browse and resolve against. `muster dev up --demo --nodes` puts it and
+# its bundles into the fleet's registry.
 #
 #   muster catalog show examples/catalog ledger
 schema: olm.package
@@ -32,7 +33,7 @@ entries:
 schema: olm.bundle
 package: ledger
 name: ledger.v1.0.0
-image: registry.example.com/ledger-bundle:1.0.0
+image: 127.0.0.1:5000/ledger-bundle:1.0.0
 properties:
   - type: olm.package
     value: {packageName: ledger, version: 1.0.0}
@@ -40,7 +41,7 @@ properties:
 schema: olm.bundle
 package: ledger
 name: ledger.v1.1.0
-image: registry.example.com/ledger-bundle:1.1.0
+image: 127.0.0.1:5000/ledger-bundle:1.1.0
 properties:
   - type: olm.package
     value: {packageName: ledger, version: 1.1.0}
@@ -48,7 +49,7 @@ properties:
 schema: olm.bundle
 package: ledger
 name: ledger.v1.1.1
-image: registry.example.com/ledger-bundle:1.1.1
+image: 127.0.0.1:5000/ledger-bundle:1.1.1
 properties:
   - type: olm.package
     value: {packageName: ledger, version: 1.1.1}
@@ -56,7 +57,7 @@ properties:
 schema: olm.bundle
 package: ledger
 name: ledger.v1.2.0
-image: registry.example.com/ledger-bundle:1.2.0
+image: 127.0.0.1:5000/ledger-bundle:1.2.0
 properties:
   - type: olm.package
     value: {packageName: ledger, version: 1.2.0}
@@ -64,7 +65,7 @@ properties:
 schema: olm.bundle
 package: ledger
 name: ledger.v2.0.0
-image: registry.example.com/ledger-bundle:2.0.0
+image: 127.0.0.1:5000/ledger-bundle:2.0.0
 properties:
   - type: olm.package
     value: {packageName: ledger, version: 2.0.0}
@@ -72,7 +73,7 @@ properties:
 schema: olm.bundle
 package: ledger
 name: ledger.v2.1.0
-image: registry.example.com/ledger-bundle:2.1.0
+image: 127.0.0.1:5000/ledger-bundle:2.1.0
 properties:
   - type: olm.package
     value: {packageName: ledger, version: 2.1.0}

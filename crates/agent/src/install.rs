@@ -1,6 +1,6 @@
 //! What an agent needs on its cluster: CRDs, its account and rights, its settings, and the way to the hub.
 
-use muster_api::builtin::{CONFIG_MAP, SECRET};
+use muster_api::builtin::{CONFIG_MAP, RBAC, SECRET};
 use muster_api::data::{ConfigMap, Secret};
 use muster_api::names::{label, place};
 use muster_api::{Key, crd};
@@ -16,7 +16,6 @@ use crate::settings::{self, Settings, bootstrap_secret};
 
 const READ: &[&str] = &["get", "list", "watch"];
 const MANAGE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete"];
-const RBAC: &str = "rbac.authorization.k8s.io";
 const WORKS: &str = muster_api::work::GROUP;
 
 pub fn agent_account() -> Key {

@@ -2,7 +2,7 @@
 
 use crate::Resource;
 
-const RBAC: &str = "rbac.authorization.k8s.io";
+pub const RBAC: &str = "rbac.authorization.k8s.io";
 const ADMISSION: &str = "admissionregistration.k8s.io";
 
 pub const NAMESPACE: &Resource = &Resource::cluster_scoped("", "v1", "Namespace", "namespaces");

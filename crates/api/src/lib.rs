@@ -13,6 +13,7 @@ pub mod crd;
 pub mod csr;
 pub mod data;
 pub mod deploy;
+pub mod json;
 pub mod lease;
 mod meta;
 mod model;
@@ -29,6 +30,7 @@ mod scalar;
 mod schema;
 pub mod score;
 pub mod selector;
+pub mod words;
 pub mod work;
 
 pub use condition::{Condition, Conditions, Truth};

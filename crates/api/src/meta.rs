@@ -22,6 +22,11 @@ impl Key {
     pub fn global(name: impl Into<String>) -> Self {
         Self::new("", name)
     }
+
+    /// The user name of the ServiceAccount at this key.
+    pub fn user(&self) -> String {
+        format!("system:serviceaccount:{}:{}", self.namespace, self.name)
+    }
 }
 
 impl fmt::Display for Key {

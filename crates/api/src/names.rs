@@ -61,6 +61,8 @@ pub mod label {
 }
 
 pub mod annotation {
+    /// Where kubectl keeps a copy of the whole manifest.
+    pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
     /// On an AppliedManifestWork: the objects that may have been applied before its status lists them.
     pub const INTENT: &str = "muster.dev/intent";
     /// On a built-in cluster set: `false` keeps the hub from putting its selector back.

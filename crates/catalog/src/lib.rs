@@ -20,24 +20,10 @@ mod version;
 mod sample;
 
 pub use index::{Bundle, Catalog, Channel, Deprecation, Entry, Package, Subject};
+pub use muster_api::json::{items, text};
 pub use version::Version;
 
 /// Up to eight names, and how many more there are.
 pub fn listed(names: impl IntoIterator<Item = impl ToString>) -> String {
-    let mut names = names.into_iter();
-    let shown = names.by_ref().take(8).map(|name| name.to_string()).collect::<Vec<_>>().join(", ");
-    match names.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
-}
-
-/// The entries of a JSON list. Anything else has none.
-pub fn items(value: &serde_json::Value) -> &[serde_json::Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
-}
-
-/// The text of a JSON string. Anything else is empty.
-pub fn text(value: &serde_json::Value) -> &str {
-    value.as_str().unwrap_or_default()
+    muster_api::words::some_of(names, 8)
 }

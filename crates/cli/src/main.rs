@@ -6,6 +6,8 @@ mod console;
 mod delivery;
 mod global;
 mod hubs;
+#[cfg(test)]
+mod manual;
 mod membership;
 mod metrics;
 mod output;
@@ -152,15 +154,8 @@ fn run(Cli { command, global }: Cli) -> Result<(), Problem> {
 
 #[cfg(test)]
 mod tests {
-    use clap::CommandFactory;
-
     use super::*;
     use crate::output::Format;
-
-    #[test]
-    fn the_command_line_is_consistent() {
-        Cli::command().debug_assert();
-    }
 
     #[test]
     fn global_flags_go_before_or_after_the_command() {

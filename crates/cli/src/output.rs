@@ -8,6 +8,7 @@ use std::io::{self, Write};
 
 use comfy_table::{ColumnConstraint, Table, Width, presets};
 use serde::Serialize;
+use serde_json::{Value, json};
 
 use crate::global::Global;
 use crate::problem::Problem;
@@ -133,6 +134,12 @@ fn paragraph_within(width: Option<u16>, lead: &str, text: &str) -> String {
 /// Makes text from elsewhere safe to show inside a line of ours.
 pub fn one_line(text: &str) -> String {
     printable(&text.trim_end().replace("\r\n", " ").replace(['\n', '\t'], " "))
+}
+
+pub fn list_of(items: Vec<Value>) -> Value {
+    let mut list = json!({"apiVersion": "v1", "kind": "List"});
+    list["items"] = Value::Array(items);
+    list
 }
 
 pub fn yaml(value: &impl Serialize) -> Result<String, Problem> {

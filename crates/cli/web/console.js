@@ -68,6 +68,28 @@ function update(old, fresh) {
 }
 
 /**
+ * A page that cannot be made just now keeps what it shows, below the reason.
+ * @param {HTMLElement} page
+ * @param {Document} fresh
+ * @param {boolean} failed
+ * @returns {void}
+ */
+function show(page, fresh, failed) {
+  const [content, reason, focused] = [fresh.getElementById("page"), fresh.querySelector("#page .notice"), document.activeElement];
+  if (!content) return;
+  if (failed && reason) {
+    page.querySelector(":scope > [role=alert]")?.remove();
+    page.prepend(reason);
+    page.dataset.shown = content.dataset.shown;
+    return;
+  }
+  document.title = fresh.title;
+  update(page, content);
+  // A node loses the focus when it is moved.
+  if (focused instanceof HTMLElement && focused !== document.activeElement) focused.focus({ preventScroll: true });
+}
+
+/**
  * Asks for the page again and again. The console answers when it differs from what is shown.
  * @returns {Promise<void>}
  */
@@ -77,21 +99,17 @@ async function follow() {
     // A browser allows only six connections to one server, which tabs in the background must not use up.
     if (document.hidden) await new Promise((resolve) => document.addEventListener("visibilitychange", resolve, { once: true }));
     waiting = new AbortController();
-    const [{ signal }, started] = [waiting, Date.now()];
+    const { signal } = waiting;
     try {
       // After an outage the answer must come at once, to show that it is over.
       const shown = offline.hidden ? page.dataset.shown : "";
-      const answer = await fetch(location.href, { headers: { "muster-shown": shown }, signal });
-      offline.hidden = answer.status !== 401;
-      if (!offline.hidden) throw new Error("another console has this address now");
-      const fresh = parse(await answer.text());
-      const content = fresh.getElementById("page");
-      if (content && !signal.aborted) {
-        document.title = fresh.title;
-        update(page, content);
-        // A page that never stops changing is not redrawn more than twice a second.
-        await Promise.race([pause(started + 500 - Date.now()), new Promise((resolve) => signal.addEventListener("abort", resolve))]);
-      }
+      const answer = await fetch(location.href, { headers: { "muster-shown": shown }, cache: "no-store", signal });
+      if (answer.status === 204) continue;
+      const rest = answer.headers.get("muster-pause");
+      if (rest === null) throw new Error("something else has this address now");
+      show(page, parse(await answer.text()), answer.status === 502);
+      offline.hidden = true;
+      await Promise.race([pause(Number(rest)), new Promise((resolve) => signal.addEventListener("abort", resolve))]);
     } catch {
       if (signal.aborted) continue;
       offline.hidden = false;

@@ -26,6 +26,8 @@ const OWN: [&str; 4] =
 pub async fn hub(client: &Client) -> Result<Vec<String>> {
     let has_clusters = !list::<Object>(client, ManagedCluster::RESOURCE).await?.is_empty();
     let (crds, rest) = apart(muster_hub::install::footprint(has_clusters));
+    // These must not outlast the policies that bound them.
+    apply::remove(client, muster_hub::admission::grantor_rights()).await?;
     apply::remove(client, rest).await?;
     // Nothing answers conversions any more, and without them no list of those kinds would succeed.
     for crd in crds.iter().filter(|crd| crd["spec"]["versions"].get(1).is_some()) {

@@ -9,7 +9,7 @@ use crate::graph::selects;
 use crate::snapshot::{Fields, Object, quantity};
 use crate::text::around;
 
-const CORDON: &str = "node.kubernetes.io/unschedulable";
+pub const CORDON: &str = "node.kubernetes.io/unschedulable";
 
 /// By resource.
 pub type Amounts = BTreeMap<String, Quantity>;
@@ -53,10 +53,14 @@ pub fn obstacle(workload: &Object, node: &Object) -> Option<String> {
         !ignored && !spec.items("tolerations").iter().any(|it| tolerates(it, taint))
     };
     let taint = node.items("spec.taints").iter().chain(cordon).find(repels)?;
-    Some(format!("{}{}:{}", taint.text("key"), around("=", taint.text("value"), ""), taint.text("effect")))
+    Some(written(taint))
 }
 
-fn tolerates(toleration: &Value, taint: &Value) -> bool {
+pub fn written(taint: &Value) -> String {
+    format!("{}{}:{}", taint.text("key"), around("=", taint.text("value"), ""), taint.text("effect"))
+}
+
+pub fn tolerates(toleration: &Value, taint: &Value) -> bool {
     let same = |field| toleration.text(field).is_empty() || toleration.text(field) == taint.text(field);
     same("key")
         && same("effect")

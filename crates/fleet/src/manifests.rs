@@ -1,10 +1,9 @@
 //! Small manifests that every role's installation is made of: namespaces, accounts and their rights.
 
 use muster_api::Key;
+use muster_api::builtin::RBAC;
 use muster_api::names::label;
 use serde_json::{Value, json};
-
-const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// A manifest of muster's own installation. `content` holds its fields other than type and identity.
 pub fn manifest(api_version: &str, kind: &str, key: &Key, mut content: Value) -> Value {

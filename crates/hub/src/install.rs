@@ -1,5 +1,6 @@
 //! What a hub needs on its cluster: CRDs, its own account and rights, and the identity that clusters join with.
 
+use muster_api::builtin::RBAC;
 use muster_api::names::{label, place};
 use muster_api::{Key, crd};
 use muster_fleet::admission::labels::AllowList;
@@ -121,7 +122,7 @@ fn hub_rules() -> Vec<Value> {
         rule("", &["namespaces", "serviceaccounts"], MAINTAIN),
         rule("", &["pods"], &["list"]),
         rule("coordination.k8s.io", &["leases"], MAINTAIN),
-        rule("rbac.authorization.k8s.io", &["clusterroles", "clusterrolebindings", "rolebindings"], MAINTAIN),
+        rule(RBAC, &["clusterroles", "clusterrolebindings", "rolebindings"], MAINTAIN),
         rule(CERTIFICATES, &["certificatesigningrequests/approval"], &["update"]),
         rule_for(muster_api::csr::CLIENT_SIGNER, CERTIFICATES, &["signers"], &["approve"]),
         rule_for("version", "config.openshift.io", &["clusterversions"], &["get"]),
@@ -129,8 +130,7 @@ fn hub_rules() -> Vec<Value> {
         rule("authorization.k8s.io", &["subjectaccessreviews"], &["create"]),
     ]);
     // It holds these roles' rights itself. Saying so spares the API server from working that out for each cluster.
-    let bind =
-        |role: Part| rule_for(&role.key("").name, "rbac.authorization.k8s.io", &["clusterroles"], &["bind"]);
+    let bind = |role: Part| rule_for(&role.key("").name, RBAC, &["clusterroles"], &["bind"]);
     rules.extend(Part::SHARED.map(bind));
     rules
 }

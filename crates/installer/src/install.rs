@@ -1,6 +1,7 @@
 //! What the installer needs on its cluster: CRDs, its account and its rights.
 
 use muster_api::builtin::CRD;
+use muster_api::builtin::RBAC;
 use muster_api::names::label::{AGGREGATE_TO_WORK, MANAGED_BY};
 use muster_api::operator::extension::ClusterExtension;
 use muster_api::operator::names::{ACCOUNT, NAMESPACE};
@@ -18,7 +19,6 @@ use serde_json::{Value, json};
 use crate::{own, releases, upstream};
 
 const MAINTAIN: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
-const RBAC: &str = "rbac.authorization.k8s.io";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -35,11 +35,11 @@ pub struct Client {
     shared: Arc<Shared>,
     fence: Option<Fence>,
     user: Option<Arc<str>>,
+    slots: Arc<Semaphore>,
 }
 
 struct Shared {
     transport: RwLock<Arc<Transport>>,
-    slots: Semaphore,
     trouble: Notify,
     rejected: Notify,
     retry: Notify,
@@ -94,12 +94,11 @@ impl Client {
     fn over(transport: Transport) -> Self {
         let shared = Shared {
             transport: RwLock::new(Arc::new(transport)),
-            slots: Semaphore::new(IN_FLIGHT),
             trouble: Notify::new(),
             rejected: Notify::new(),
             retry: Notify::new(),
         };
-        Self { shared: Arc::new(shared), fence: None, user: None }
+        Self { shared: Arc::new(shared), fence: None, user: None, slots: Semaphore::new(IN_FLIGHT).into() }
     }
 
     /// Sends later requests, from every clone, with other credentials. Open watches carry on.
@@ -126,6 +125,11 @@ impl Client {
     /// A client that writes only while the fence is open.
     pub fn fenced(&self, fence: Fence) -> Self {
         Self { fence: Some(fence), ..self.clone() }
+    }
+
+    /// A client whose requests do not wait behind this one's.
+    pub(crate) fn apart(&self) -> Self {
+        Self { slots: Semaphore::new(IN_FLIGHT).into(), ..self.clone() }
     }
 
     /// A client whose requests, though not its watches, have this user's rights.
@@ -224,7 +228,7 @@ impl Client {
 
     /// The outer error is for no answer; the inner one comes with the pause that the server asked for.
     async fn attempt(&self, request: &Request) -> Result<Result<Reply, (Error, Option<Duration>)>> {
-        let _slot = self.shared.slots.acquire().await;
+        let _slot = self.slots.acquire().await;
         if request.method != Method::GET && self.fence.as_ref().is_some_and(|fence| !fence.is_open()) {
             return Err(Error::Fenced);
         }

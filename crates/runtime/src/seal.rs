@@ -7,6 +7,7 @@ use hpke::kdf::HkdfSha256;
 use hpke::kem::X25519HkdfSha256 as Suite;
 use hpke::{Deserializable, Kem, OpModeR, OpModeS, Serializable};
 use muster_api::Key;
+use muster_api::names::annotation::LAST_APPLIED;
 use muster_fleet::apply::Desired;
 use muster_fleet::sha256;
 use muster_fleet::work::features::SEALED_DATA;
@@ -15,7 +16,6 @@ use serde_json::{Value, json};
 /// Where the agent's Secret has its key.
 pub const PRIVATE_KEY: &str = "private-key";
 const FORMAT: &str = "v1.";
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const KEY_LENGTH: usize = 32;
 
 pub struct PrivateKey(<Suite as Kem>::PrivateKey);

@@ -271,7 +271,7 @@ impl Works<'_> {
             return Ok(None);
         }
         let create = Request::create(&place.resource, &place.key.namespace, &desired.body).dry_run();
-        match self.cluster.send(&create.impersonating(&executor::user(account), &[])).await {
+        match self.cluster.send(&create.impersonating(&account.user(), &[])).await {
             Err(error) if error.code() == Some(403) => Ok(Some(format!("may not grant it ({error})"))),
             Err(error) if !error.is_conflict() => Err(error),
             _ => Ok(None),

@@ -8,6 +8,7 @@ use super::GROUP;
 use super::names::annotation::CONVERSION_DATA;
 use super::names::condition::{INSTALLED, RESOLVED, VALID_BUNDLE};
 use super::v1alpha1::resolved_bundle;
+use crate::json::text;
 
 /// `Installed` as status and reason, in v1 and in v1alpha1.
 const INSTALLED_STATES: [[(&str, &str); 2]; 3] = [
@@ -145,10 +146,6 @@ fn present(mut mapping: Value) -> Value {
         fields.retain(|_, value| !value.is_null());
     }
     mapping
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 #[test]

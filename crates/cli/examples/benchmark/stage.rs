@@ -5,6 +5,7 @@ use std::process::Command;
 use muster_lab::{Lab, Plane, PlaneSpec};
 
 use crate::subject::{Agent, Role, Subject, connect};
+use crate::timing::within_limit;
 use crate::{Result, process};
 
 pub const HUB: &str = "muster-hub";
@@ -43,7 +44,16 @@ impl Stage {
             self.role(HUB, &["hub", "--auto-approve=join-token", "--metrics-address=127.0.0.1:0"])?;
         command.arg(format!("--health-address=127.0.0.1:{}", self.lab.port(HUB)?));
         self.lab.spawn(HUB, command)?;
-        Ok(self.lab.wait_ready(HUB).await?)
+        // Listing a large fleet can outlast the lab's patience.
+        let ready = async {
+            loop {
+                match self.lab.wait_ready(HUB).await {
+                    Err(muster_lab::Error::NotReady { .. }) => {}
+                    other => return other,
+                }
+            }
+        };
+        Ok(within_limit(ready).await??)
     }
 
     pub async fn hub(&self) -> Result<Role> {

@@ -22,7 +22,7 @@ const LEADER_LEASE: Duration = Duration::from_secs(60);
   muster agent --kubeconfig agent-account.kubeconfig")]
 pub struct Args {
     /// The cluster's name on the hub [default: the one it joined with]
-    #[arg(long, value_name = "NAME", value_parser = cluster_name)]
+    #[arg(long, alias = "name", value_name = "NAME", value_parser = cluster_name)]
     cluster_name: Option<String>,
     /// The agent's ID in its certificate [default: the stored one, or a new one]
     #[arg(long, value_name = "ID", value_parser = agent_id)]

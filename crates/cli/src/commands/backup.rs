@@ -36,7 +36,7 @@ pub struct BackupArgs {
 /// Put a backup onto a new hub
 #[derive(clap::Args)]
 #[command(after_help = "Example:
-  muster init --context new-hub --image IMAGE
+  muster init --context new-hub --image $IMAGE
   muster restore --context new-hub hub.backup")]
 pub struct RestoreArgs {
     /// From `muster backup`

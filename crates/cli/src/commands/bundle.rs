@@ -23,6 +23,7 @@ pub struct Args {
 enum Action {
     /// Print the objects that install a bundle in the namespace given with -n
     Render {
+        /// The bundle: a folder or an image
         source: String,
         /// The namespace that the operator looks after [default: all if it can, otherwise its own]
         #[arg(long, value_name = "NAME")]
@@ -32,7 +33,12 @@ enum Action {
         certificates: Certificates,
     },
     /// Say whether NEW's CRDs are safe for objects that were stored under OLD's
-    Diff { old: String, new: String },
+    Diff {
+        /// The bundle that is installed: a folder or an image
+        old: String,
+        /// The one to upgrade to
+        new: String,
+    },
 }
 
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {

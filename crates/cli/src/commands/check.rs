@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use clap::ValueHint;
+use muster_api::Key;
 use muster_catalog::bundle::{self, Certificates, Config, Contents};
 use muster_catalog::release::Payload;
 use muster_diagnose::input::{self, Document};
@@ -192,5 +193,5 @@ impl Input {
 fn executor(work: &Value) -> Option<String> {
     let account =
         work.pointer("/spec/executor/subject/serviceAccount").filter(|_| carried(work).is_some())?;
-    Some(format!("system:serviceaccount:{}:{}", text(account, "/namespace"), text(account, "/name")))
+    Some(Key::new(text(account, "/namespace"), text(account, "/name")).user())
 }

@@ -54,7 +54,7 @@ pub struct Args {
     #[arg(long, value_name = "IMAGE", value_parser = reference)]
     image: Option<String>,
     /// Hand out the image although its registry says that it does not exist
-    #[arg(long)]
+    #[arg(long = "no-image-check")]
     skip_image_check: bool,
     /// A label for the cluster; repeats
     #[arg(short, long = "label", value_name = "KEY=VALUE", value_parser = label, value_delimiter = ',')]

@@ -84,7 +84,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     write_kubeconfig: Option<PathBuf>,
     /// Do not contact the hub from here; the agent will
-    #[arg(long)]
+    #[arg(long = "no-hub-check")]
     skip_hub_check: bool,
     /// Join although the cluster belongs to another hub, or the name is in use
     #[arg(long)]

@@ -26,6 +26,7 @@ const RETIRING: Duration = Duration::from_secs(150);
   muster uninstall agent --context edge-7 --delete-workloads
   muster uninstall hub --context hub")]
 pub struct Args {
+    /// What to remove
     #[arg(value_enum, value_name = "ROLE")]
     what: What,
     /// For the agent: also delete everything that its works delivered

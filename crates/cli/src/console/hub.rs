@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use muster_api::builtin::LEASE;
+use muster_api::builtin::{LEASE, SERVICE_ACCOUNT};
 use muster_api::cluster::ManagedCluster;
 use muster_api::cluster_set::ManagedClusterSet;
 use muster_api::lease::Lease;
-use muster_api::names::place::{HUB_LOCK, HUB_NAMESPACE};
+use muster_api::names::place::{HUB_ACCOUNT, HUB_LOCK, HUB_NAMESPACE};
 use muster_api::placement::Placement;
 use muster_api::replica_set::ManifestWorkReplicaSet;
-use muster_api::{Key, Kind, Resource};
+use muster_api::{Key, Kind, Resource, Unread};
 use muster_diagnose::{Finding, Subject};
 use muster_fleet::addon::Member;
 use muster_fleet::rollout::work::Work as Replica;
@@ -62,6 +62,7 @@ pub struct Hub {
     pub placements: Cache<Placement>,
     pub sets: Cache<ManagedClusterSet>,
     lease: Cache<Lease>,
+    account: Cache<Unread>,
     /// The diagnoser's answers on the fleet's page, by what was asked about and what that said of itself.
     pub diagnoses: RefCell<HashMap<(Subject, String), Option<Finding>>>,
     /// The namespace of each object that changes, or its name if it has none.
@@ -92,6 +93,7 @@ impl Hub {
             placements: watch(&client, Placement::RESOURCE, &changes),
             sets: watch(&client, ManagedClusterSet::RESOURCE, &changes),
             lease: Cache::new(&client, Scope::one(LEASE, &Key::new(HUB_NAMESPACE, HUB_LOCK))),
+            account: Cache::new(&client, Scope::one(SERVICE_ACCOUNT, &Key::new(HUB_NAMESPACE, HUB_ACCOUNT))),
             diagnoses: RefCell::default(),
             changes,
             client,
@@ -99,8 +101,9 @@ impl Hub {
     }
 
     pub async fn during(&self, work: impl Future<Output = ()>) {
-        let work =
-            self.rollouts.during(self.placements.during(self.sets.during(self.lease.during(Box::pin(work)))));
+        let work = self.rollouts.during(
+            self.placements.during(self.sets.during(self.lease.during(self.account.during(Box::pin(work))))),
+        );
         self.clusters.during(self.works.during(self.addons.during(Box::pin(work)))).await;
     }
 
@@ -151,10 +154,12 @@ impl Hub {
     }
 
     pub fn overview(&self, now: Timestamp) -> Overview {
-        let lease = self.lease.current_since().and_then(|_| self.lease.all().pop());
+        // With muster's account but without its lease, the hub was installed and never started.
+        let held = self.lease.all().pop().map(|lease| is_held(&lease.spec, now));
+        let running = self.lease.current_since().and(held.or(self.account.all().pop().map(|_| false)));
         let observed = Observed {
             server: self.client.server(),
-            hub_running: lease.map(|lease| is_held(&lease.spec, now)),
+            hub_running: running,
             clusters: self.clusters.all().iter().map(|it| it.0.clone()).collect(),
             works: Some(self.works.all().iter().map(|it| it.0.clone()).collect()),
         };

@@ -40,9 +40,11 @@ const ASSETS: [(&str, &str, &str); 3] = [
 const UPLOAD_MIB: usize = 512;
 /// The request header with the digest of what the browser shows.
 const SHOWN: &str = "muster-shown";
+/// The answer's header with the milliseconds that the browser is to wait before it asks again.
+const PAUSE: &str = "muster-pause";
 /// A page is rendered again at least this often, since some states follow from the time alone.
 const LONGEST_WAIT: Duration = Duration::from_secs(15);
-const LEAST_PAUSE: Duration = Duration::from_millis(300);
+const LEAST_PAUSE: Duration = Duration::from_millis(400);
 
 pub struct Console {
     /// Or why there is none.
@@ -122,28 +124,24 @@ impl Console {
                     .into_response();
             }
         }
-        let page = match head.headers.get(SHOWN) {
-            None => self.render(&route).await,
-            Some(shown) => match self.next(&route, shown.as_bytes()).await {
-                Some(page) => page,
-                None => return StatusCode::NO_CONTENT.into_response(),
-            },
+        let Some((page, pause)) = self.next(&route, head.headers.get(SHOWN)).await else {
+            return StatusCode::NO_CONTENT.into_response();
         };
-        (page.status, Html(page.whole(&route, self.hub.as_ref().ok().map(|hub| &*hub.name)).into_string()))
-            .into_response()
+        let whole = page.whole(&route, self.hub.as_ref().ok().map(|hub| &*hub.name));
+        (page.status, [(PAUSE, pause.as_millis().to_string())], Html(whole.into_string())).into_response()
     }
 
-    /// The page once it differs from what is `shown`, if that is soon.
-    async fn next(&self, route: &Route, shown: &[u8]) -> Option<Page> {
+    /// The page once it differs from what is `shown`, if that is soon, and the pause before its next rendering.
+    async fn next(&self, route: &Route, shown: Option<&HeaderValue>) -> Option<(Page, Duration)> {
         let asked = Instant::now();
         loop {
             let change = self.hub.as_ref().ok().map(|hub| hub.change(route.cluster()));
             let started = Instant::now();
             let page = self.render(route).await;
             // However busy the fleet and large the page, keeping it live takes a fifth of the time at most.
-            let pause = LEAST_PAUSE.max(started.elapsed() * 4);
-            if page.digest().as_bytes() != shown {
-                return Some(page);
+            let pause = (started.elapsed() * 4).clamp(LEAST_PAUSE, LONGEST_WAIT);
+            if shown.is_none_or(|shown| *shown != page.digest()) {
+                return Some((page, pause));
             }
             let changed = async {
                 match change {

@@ -10,9 +10,11 @@ use base64::prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD, Engine};
 use muster_api::builtin::SECRET;
 use muster_api::cluster::ManagedCluster;
 use muster_api::data::Secret;
+use muster_api::names::annotation::LAST_APPLIED;
 use muster_api::names::label::MANAGED_BY;
 use muster_api::{Key, Kind};
 use muster_fleet::apply::Desired;
+use muster_fleet::rollout::revision::is_secret;
 use muster_fleet::work::features::SEALED_DATA;
 use muster_runtime::seal::{PublicKey, seal_secret};
 use muster_runtime::{Client, Request};
@@ -27,13 +29,7 @@ use super::parts::Held;
 pub const TAGS: &str = "muster.dev/seal-tags";
 /// In a cluster's namespace on the hub.
 const TAG_KEY: &str = "muster-seal-tags";
-/// kubectl keeps a copy of the whole object here, values and all.
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 const VALUE_FIELDS: [&str; 3] = ["data", "stringData", SEALED_DATA];
-
-pub fn is_secret(manifest: &Value) -> bool {
-    manifest["apiVersion"] == "v1" && manifest["kind"] == "Secret"
-}
 
 /// Brings a Secret's values into `data`, in canonical base64. An error quotes none of them.
 pub fn normalise(manifest: &mut Value) -> Result<(), String> {

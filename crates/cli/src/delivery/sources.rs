@@ -11,6 +11,7 @@ use muster_api::names::annotation::SECRET_FROM;
 use muster_api::names::label::MANAGED_BY;
 use muster_api::names::place::{HUB_ACCOUNT, HUB_NAMESPACE};
 use muster_api::{Key, Object, Resource};
+use muster_fleet::rollout::revision::source as source_of;
 use muster_runtime::{Client, Request, Result, Scope};
 use serde_json::{Value, json};
 
@@ -23,10 +24,6 @@ use super::secrets::is_exposed;
 const VALUES_OF: &str = "muster.dev/values-of";
 pub const ROLE: &Resource = &Resource::namespaced("rbac.authorization.k8s.io", "v1", "Role", "roles");
 const REVISION: &Resource = &Resource::namespaced("apps", "v1", "ControllerRevision", "controllerrevisions");
-
-fn source_of(manifest: &Value) -> Option<&str> {
-    manifest["metadata"]["annotations"][SECRET_FROM].as_str()
-}
 
 pub fn are_used(manifests: &[Value]) -> bool {
     manifests.iter().any(|manifest| source_of(manifest).is_some())

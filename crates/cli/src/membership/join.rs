@@ -141,7 +141,7 @@ async fn check_hub(
             .next("Start `muster hub`: before Kubernetes 1.30, no cluster can join while it is down."),
         None if error.is_outage() => Problem::failed(error).next(
             "Check that the hub is up. `muster token --server URL` puts another address into the token; \
-             if only the cluster can reach the hub, add --skip-hub-check.",
+             if only the cluster can reach the hub, add --no-hub-check.",
         ),
         _ => lookup::explain(hub, ManagedCluster::RESOURCE, error),
     };

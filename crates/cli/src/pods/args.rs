@@ -49,7 +49,7 @@ pub struct PodArgs {
     #[arg(long, value_name = "--NAME=VALUE", allow_hyphen_values = true, requires = "installer")]
     installer_flag: Vec<String>,
     /// Use the image although its registry says that it cannot work
-    #[arg(long)]
+    #[arg(long = "no-image-check")]
     pub skip_image_check: bool,
     /// Print the manifests of a first installation, and change nothing
     #[arg(long)]

@@ -31,7 +31,7 @@ pub async fn check(
     }
     let refuse = |why: String, remedy: &str| {
         Problem::failed(why)
-            .next(format!("{remedy} Nothing was changed; --skip-image-check goes ahead regardless."))
+            .next(format!("{remedy} Nothing was changed; --no-image-check goes ahead regardless."))
     };
     let puller = Puller::new(settings);
     let platforms = match tokio::time::timeout(PATIENCE, puller.check(image, &[])).await {

@@ -14,6 +14,7 @@ use muster_api::placement::{Placement, PlacementDecision};
 use muster_api::score::AddOnPlacementScore;
 use muster_api::{Conditions, Key, Kind, Truth};
 use muster_fleet::placement::{Offer, Rules, Usage, is_suspended, listed, schedule, status};
+use muster_fleet::registration::liveness::as_tainted;
 use muster_runtime::{Client, Scope};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -140,7 +141,10 @@ pub async fn explain(
     let (candidates, others): (Vec<_>, Vec<_>) = clusters.iter().partition(|cluster| offer.includes(cluster));
     let assess = |cluster: &&Arc<ManagedCluster>| {
         let name = &cluster.metadata.name;
-        (name.as_str().into(), rules.assess(cluster, scores.get(name).map_or(&[], Vec::as_slice), now).into())
+        (
+            name.as_str().into(),
+            rules.assess(&as_tainted(cluster, now), scores.get(name).map_or(&[], Vec::as_slice), now).into(),
+        )
     };
     let assessed: Vec<_> = candidates.iter().map(assess).collect();
     let schedule = schedule(&rules, &assessed, &current, &usage, None);

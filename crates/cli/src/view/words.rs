@@ -19,12 +19,7 @@ pub fn count(number: usize, noun: &str) -> String {
 
 /// The first few names, and how many more there are.
 pub fn some_of(names: impl IntoIterator<Item = impl ToString>) -> String {
-    let mut names = names.into_iter();
-    let shown = names.by_ref().take(5).map(|name| name.to_string()).collect::<Vec<_>>().join(", ");
-    match names.count() {
-        0 => shown,
-        more => format!("{shown} and {more} more"),
-    }
+    muster_api::words::some_of(names, 5)
 }
 
 /// The known names that `wanted` may be a slip for, closest first.

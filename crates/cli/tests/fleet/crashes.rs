@@ -128,7 +128,7 @@ async fn an_import_and_its_deployer_survive_a_crash_after_any_write() {
     const DEPLOYER: &str = "muster-deployer";
     let rig = &Rig::private().await;
     let (name, within) = (&rig.name, |name: &str| format!("{AGENT_NAMESPACE}/{name}"));
-    muster(&rig.hub, &format!("init --agent-image {IMAGE} --skip-image-check")).await.ok();
+    muster(&rig.hub, &format!("init --agent-image {IMAGE} --no-image-check")).await.ok();
     rig.start_hub("").await;
     let start_hub = || rig.spawn_hub("");
     let hub = || Victim { process: HUB, wrote: &|it| it.user.ends_with(HUB), start: &start_hub };

@@ -6,7 +6,7 @@ use muster_api::builtin::CSR;
 use muster_api::csr::CLIENT_SIGNER;
 use muster_api::names::label::CLUSTER_NAME;
 use muster_api::placement::Placement;
-use muster_fleet::admission::registrar;
+use muster_fleet::admission::grantor;
 use muster_fleet::registration::grants::{Part, Standing, rule};
 use muster_fleet::registration::ration::BURST;
 use muster_fleet::registration::subject::{Subject, USAGES, cluster_group, shared_group};
@@ -52,7 +52,7 @@ async fn the_hub_can_give_out_only_a_clusters_rights() {
         (changed(Part::RoleBinding, "roleRef", json!({"name": "cluster-admin"})), false),
     ] {
         let refusal =
-            hub.acting_as(&registrar::user()).send(&request).await.err().map(|error| error.to_string());
+            hub.acting_as(&grantor::user()).send(&request).await.err().map(|error| error.to_string());
         assert_eq!(
             refusal.as_ref().map(|it| it.contains("only a cluster's rights")),
             (!allowed).then_some(true),

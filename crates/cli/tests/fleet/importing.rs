@@ -33,7 +33,7 @@ async fn an_import_explains_bad_credentials_writes_once_upgrades_in_stages_and_i
     rig.start_hub("").await;
     let import = format!("import {name} --cluster-kubeconfig {}", rig.cluster.kubeconfig.display());
     muster(&rig.hub, &import).await.says(1, &["no agent image", "--agent-image"]);
-    muster(&rig.hub, &format!("init --agent-image {IMAGE} --skip-image-check")).await.ok();
+    muster(&rig.hub, &format!("init --agent-image {IMAGE} --no-image-check")).await.ok();
 
     rig.hub.apply(&accepted(name)).await;
     rig.hub.until_state(CLUSTER, name, IMPORTED, "False/ManagedClusterWaitForImporting").await;
@@ -193,7 +193,7 @@ async fn joins(rig: &Rig) {
         rig.hub.get(SECRET, &rig.at("auto-import-secret")).await.is_null()
             && !rig.log(HUB).contains("already exists")
     );
-    muster(&rig.cluster, &format!("upgrade agent --image {IMAGE} --skip-image-check"))
+    muster(&rig.cluster, &format!("upgrade agent --image {IMAGE} --no-image-check"))
         .await
         .says(1, &["upgrade agents"]);
 }
@@ -227,7 +227,7 @@ async fn stages(rig: &Rig) {
         hub.until_state(CLUSTER, name, "AgentUpToDate", "True").await;
     }
 
-    let upgrade = format!("upgrade agents --image {NEXT} --skip-image-check");
+    let upgrade = format!("upgrade agents --image {NEXT} --no-image-check");
     let (outcome, ()) = tokio::join!(muster(hub, &upgrade), async {
         report("a", NEXT, "True").await;
         report("b", NEXT, "False").await;

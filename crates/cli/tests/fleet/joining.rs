@@ -194,7 +194,7 @@ async fn a_join_that_cannot_work_says_why_and_changes_nothing() {
         .says(1, &["does not accept the token", "muster token"]);
     rig.join(&format!("--token x --server {closed} --ca-file {ca}"))
         .await
-        .says(1, &["cannot reach", "refused", "--skip-hub-check"]);
+        .says(1, &["cannot reach", "refused", "--no-hub-check"]);
     rig.join(&format!("--token x --server {server}")).await.says(1, &["certificate"]);
     rig.join("--label a/b/c=1").await.says(1, &["the hub refuses", "a/b/c"]);
     muster(&rig.cluster, &format!("join --name Edge_1 --token {token}")).await.says(2, &["lower-case"]);

@@ -56,7 +56,7 @@ async fn an_operator_is_installed_upgraded_protected_and_removed() {
 
     stage.rig.kill(INSTALLER).await;
     stage.start("--upgrade-grace 1s").await;
-    muster(&stage, "operator upgrade shop --until-applied")
+    muster(&stage, "operator upgrade shop --wait applied")
         .await
         .says(1, &["upgrade to 2.0.0 failed and was undone", "absent"]);
     let undone = stage.until_state(EXTENSION, "shop", "Healthy", "True").await;

@@ -3,6 +3,7 @@
 mod refusal;
 mod workloads;
 
+use muster_api::json::text;
 use serde_json::Value;
 
 pub use self::refusal::{Cause, refusal};
@@ -104,10 +105,6 @@ fn condition<'a>(status: &'a Value, kind: &str, wanted: &str) -> Option<&'a Valu
 /// The message, or failing that the reason.
 fn words(found: &Value) -> &str {
     Some(text(&found["message"])).filter(|message| !message.is_empty()).unwrap_or(text(&found["reason"]))
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 #[cfg(test)]

@@ -3,10 +3,10 @@
 use serde_json::Value;
 
 use super::Area;
-use super::scheduling::{tolerates, written};
 use crate::Cause::*;
 use crate::cause::Depth;
 use crate::clue::Scene;
+use crate::fit::{tolerates, written};
 use crate::graph::{query, selects};
 use crate::snapshot::{Fields, Object};
 use crate::symptom::heading;

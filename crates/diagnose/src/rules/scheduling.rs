@@ -10,7 +10,7 @@ use super::{Area, ports};
 use crate::Cause::*;
 use crate::cause::{Depth, Stage};
 use crate::clue::{Clue, Scene};
-use crate::fit::required_terms;
+use crate::fit::{CORDON, required_terms, tolerates, written};
 use crate::graph::selects;
 use crate::snapshot::{Fields, Object, quantity};
 use crate::symptom::{heading, pod::stage};
@@ -88,7 +88,7 @@ fn unschedulable(clue: &Clue) -> Option<Verdict> {
         unselected(scene).when(says(TAINTED), Verdict::likely)
     } else if says(TAINTED) {
         let others: Vec<_> = taints.iter().filter(|taint| !reserved(taint)).cloned().collect();
-        let cordoned = says(&["were unschedulable"]).then(|| "node.kubernetes.io/unschedulable".to_owned());
+        let cordoned = says(&["were unschedulable"]).then(|| CORDON.to_owned());
         let others: Vec<_> = others.into_iter().chain(cordoned).collect();
         let told = || {
             let of_nodes =
@@ -221,7 +221,7 @@ pub fn tainted(taints: &[String]) -> Verdict {
         "cannot be scheduled: every node that it could use has a taint that it does not tolerate{}",
         around(", ", &names, "")
     );
-    let remedy = if names.contains("node.kubernetes.io/unschedulable") {
+    let remedy = if names.contains(CORDON) {
         "Uncordon a node (`kubectl uncordon`), once whatever it was cordoned for is done."
     } else if names.contains("uninitialized") {
         "The cloud controller manager removes that taint when it has initialised a node: find why it has not."
@@ -261,7 +261,7 @@ fn by_nodes(scene: &Scene, pod: &Object) -> Option<Verdict> {
     };
     let mut obstacles = Vec::new();
     for node in nodes.iter().filter(matching) {
-        let cordon = json!({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"});
+        let cordon = json!({"key": CORDON, "effect": "NoSchedule"});
         let all = node
             .items("spec.taints")
             .iter()
@@ -279,17 +279,6 @@ fn by_nodes(scene: &Scene, pod: &Object) -> Option<Verdict> {
         Some((first, node)) => tainted(&obstacles.iter().map(|(taint, _)| taint.clone()).collect::<Vec<_>>())
             .because(&node.id, format!("taint {first}")),
     })
-}
-
-pub fn written(taint: &Value) -> String {
-    format!("{}{}:{}", taint.text("key"), around("=", taint.text("value"), ""), taint.text("effect"))
-}
-
-pub fn tolerates(toleration: &Value, taint: &Value) -> bool {
-    let same = |field| toleration.text(field).is_empty() || toleration.text(field) == taint.text(field);
-    same("key")
-        && same("effect")
-        && (toleration["operator"] == "Exists" || toleration.text("value") == taint.text("value"))
 }
 
 /// For a pod about which the scheduler has said nothing.

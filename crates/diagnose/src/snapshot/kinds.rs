@@ -1,5 +1,7 @@
 //! The kinds that the diagnoser knows more about than their conditions.
 
+use muster_api::builtin::RBAC;
+
 pub struct Kind {
     pub name: &'static str,
     pub group: &'static str,
@@ -12,7 +14,6 @@ const CLUSTERS: &str = "cluster.open-cluster-management.io";
 const WORKS: &str = "work.open-cluster-management.io";
 const OLM_V0: &str = "operators.coreos.com";
 const OLM_V1: &str = "olm.operatorframework.io";
-const RBAC: &str = "rbac.authorization.k8s.io";
 const ADMISSION: &str = "admissionregistration.k8s.io";
 
 const fn local(name: &'static str, group: &'static str, plural: &'static str, short: &'static str) -> Kind {

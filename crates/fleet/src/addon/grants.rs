@@ -4,7 +4,7 @@ use muster_api::addon::KubeClientDriver;
 use muster_api::addon::names::condition::TOKEN_READY;
 use muster_api::addon::names::label;
 use muster_api::addon::template::{AddOnTemplateSpec, CredentialType, PermissionType};
-use muster_api::builtin::{ROLE, ROLE_BINDING, SERVICE_ACCOUNT};
+use muster_api::builtin::{RBAC, ROLE, ROLE_BINDING, SERVICE_ACCOUNT};
 use muster_api::csr::CLIENT_SIGNER;
 use muster_api::names::label::CLUSTER_NAME;
 use muster_api::{Condition, Key, Meta, Resource};
@@ -17,7 +17,6 @@ use crate::manifests::group;
 use crate::registration::grants::rule_for;
 use crate::registration::subject::cluster_group;
 
-const RBAC: &str = "rbac.authorization.k8s.io";
 pub const KINDS: [&Resource; 3] = [SERVICE_ACCOUNT, ROLE, ROLE_BINDING];
 
 pub struct Grant {

@@ -41,7 +41,7 @@ pub fn account(member: &Key) -> Key {
 
 pub fn of_token(member: &Key) -> Subject {
     let Key { namespace, name } = account(member);
-    Subject { user: format!("system:serviceaccount:{namespace}:{name}"), ..Subject::default() }
+    Subject { user: Key::new(namespace, name).user(), ..Subject::default() }
 }
 
 pub fn host(addon: &str) -> String {

@@ -4,6 +4,7 @@
 //! not the defaulting webhook has run. Status writes need no rule: the API server drops whatever they
 //! say about metadata and spec.
 
+use muster_api::Key;
 use muster_api::addon::names::annotation::REGISTRIES;
 use muster_api::names::annotation::{AGENT_KEY, AUTH, AUTO_ACCEPTED, VARIATIONS};
 use muster_api::names::label::CLUSTER_SET;
@@ -11,7 +12,7 @@ use muster_api::names::place;
 use serde_json::{Value, json};
 
 use super::labels::AllowList;
-use super::{Write, items, text};
+use super::{Write, hub_user, items, text};
 use crate::registration::approval::bootstrap_user;
 use crate::rollout::revision::source;
 
@@ -36,11 +37,6 @@ pub(super) const OWN_LABEL: &str = "a cluster cannot set or change its own label
     can set it, or see whether `muster init --allow-label` may allow it";
 pub(super) const FIXED_KEY: &str = "annotation muster.dev/agent-key cannot be changed or removed: to use another \
     key, import the cluster, or run `muster detach {}` and join again";
-
-/// It alone may replace a key: with the one that it has read on the cluster that it imports.
-pub(super) fn hub_user() -> String {
-    format!("system:serviceaccount:{}:{}", place::HUB_NAMESPACE, place::HUB_ACCOUNT)
-}
 
 /// A policy can afford only so many access checks.
 pub(super) const SOURCE_LIMIT: usize = 10;
@@ -167,7 +163,7 @@ pub fn judge<'a>(write: &'a Write, allowed: &AllowList) -> Result<Vec<Need<'a>>,
 }
 
 pub fn is_agent_of(cluster: &str, user: &str, groups: &[String]) -> bool {
-    user == format!("system:serviceaccount:{cluster}:{}", place::CLUSTER_ACCOUNT)
+    user == Key::new(cluster, place::CLUSTER_ACCOUNT).user()
         || MEMBER_GROUPS.iter().any(|prefix| groups.contains(&format!("{prefix}{cluster}")))
 }
 
@@ -238,7 +234,7 @@ fn taints(cluster: &Value) -> impl Iterator<Item = [&str; 4]> {
 
 fn executor(work: &Value) -> Option<String> {
     let account = work.pointer("/spec/executor/subject/serviceAccount")?;
-    Some(format!("system:serviceaccount:{}:{}", text(&account["namespace"]), text(&account["name"])))
+    Some(Key::new(text(&account["namespace"]), text(&account["name"])).user())
 }
 
 #[test]

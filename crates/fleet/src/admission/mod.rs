@@ -4,14 +4,16 @@
 //! states them for the API server. The two share their names and messages, and must refuse the same
 //! writes. The rules in [`shape`] only save someone from a mistake, so nothing may rely on them.
 
+pub mod grantor;
 pub mod guard;
 pub mod labels;
 pub mod policy;
-pub mod registrar;
 pub mod registration;
 pub mod rotation;
 pub mod shape;
 
+use muster_api::Key;
+use muster_api::json::{items, text};
 use muster_api::names::place;
 use serde::Deserialize;
 use serde_json::Value;
@@ -55,14 +57,7 @@ impl Write {
     }
 }
 
+/// It alone may replace a key: with the one that it has read on the cluster that it imports.
 fn hub_user() -> String {
-    format!("system:serviceaccount:{}:{}", place::HUB_NAMESPACE, place::HUB_ACCOUNT)
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
-
-fn items(value: &Value) -> &[Value] {
-    value.as_array().map_or(&[], Vec::as_slice)
+    Key::new(place::HUB_NAMESPACE, place::HUB_ACCOUNT).user()
 }

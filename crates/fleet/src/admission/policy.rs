@@ -14,6 +14,7 @@ use muster_api::{Kind, Resource};
 use serde_json::{Value, json};
 
 use super::guard::*;
+use super::hub_user;
 use super::labels::{AllowList, RESERVED, RESERVED_PREFIX};
 use super::registration::writes_to;
 use crate::registration::approval::bootstrap_user;
@@ -24,7 +25,7 @@ type Variables = Vec<(String, String)>;
 
 /// Each policy and its binding. Those for clusters come last, so once they are in force, all are.
 pub fn objects(allowed: &AllowList) -> Vec<Value> {
-    [super::registrar::policies(), [works(), replica_sets(), bindings(), clusters(allowed)].concat()].concat()
+    [super::grantor::policies(), [works(), replica_sets(), bindings(), clusters(allowed)].concat()].concat()
 }
 
 fn works() -> [Value; 2] {

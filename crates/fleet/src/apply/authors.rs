@@ -1,5 +1,6 @@
 //! Who set which field, read from an object's `managedFields`.
 
+use muster_api::words::some_of;
 use serde_json::Value;
 
 const NAMED_FIELDS: usize = 5;
@@ -37,17 +38,9 @@ pub fn describe_drift(
         .filter(owns)
         .max_by_key(|entry| entry["time"].as_str())
         .and_then(|entry| entry["manager"].as_str());
-    let shown: Vec<_> = paths
-        .iter()
-        .take(NAMED_FIELDS)
-        .map(|path| format!(".{}", path.join(".")).replace(".[", "["))
-        .collect();
-    let more = if paths.len() > NAMED_FIELDS {
-        format!(" and {} more", paths.len() - NAMED_FIELDS)
-    } else {
-        String::new()
-    };
-    (!paths.is_empty()).then(|| format!("{} changed {}{more}", author.unwrap_or("someone"), shown.join(", ")))
+    let shown =
+        some_of(paths.iter().map(|path| format!(".{}", path.join(".")).replace(".[", "[")), NAMED_FIELDS);
+    (!paths.is_empty()).then(|| format!("{} changed {shown}", author.unwrap_or("someone")))
 }
 
 /// An earlier agent, or another strategy, wrote the object whole. Unless those fields pass to `manager`,

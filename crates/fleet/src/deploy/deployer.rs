@@ -1,5 +1,6 @@
 //! The deployer's own installation, and the request that goes with it.
 
+use muster_api::builtin::RBAC;
 use muster_api::names::{label, place};
 use muster_api::{Key, deploy};
 use serde_json::{Value, json};
@@ -14,7 +15,6 @@ pub const HOME: &str = place::BOOTSTRAP_NAMESPACE;
 
 const READ: &[&str] = &["get", "list"];
 const MAINTAIN: &[&str] = &["get", "list", "watch", "create", "patch", "delete"];
-const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// Everything but the CRD and the namespace.
 pub fn objects(side: Side, namespace: &str, pods: &Pods) -> Vec<Value> {

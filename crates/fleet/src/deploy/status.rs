@@ -35,6 +35,11 @@ pub fn applied(side: Side, rollout: &Rollout, serving: bool) -> Vec<Condition> {
     };
     let either =
         |kind, holds: bool, (yes, no)| Condition::new(kind, holds, if holds { yes } else { no }, message);
+    // While a new pod is awaited, what is said of it would contradict these.
+    let served = |kind, holds: bool, reasons| match serving && !done {
+        true => Condition { message: "An earlier pod is ready".into(), ..either(kind, holds, reasons) },
+        false => either(kind, holds, reasons),
+    };
     let mut conditions = vec![
         Condition::new(
             "Applied",
@@ -52,12 +57,12 @@ pub fn applied(side: Side, rollout: &Rollout, serving: bool) -> Vec<Condition> {
     conditions.extend(match side {
         Side::Hub => vec![
             either("Progressing", !done, ("ClusterManagerDeploymentRolling", "ClusterManagerUpToDate")),
-            either(
+            served(
                 "HubRegistrationDegraded",
                 !serving,
                 ("UnavailableRegistrationPod", "RegistrationFunctional"),
             ),
-            either("HubPlacementDegraded", !serving, ("UnavailablePlacementPod", "PlacementFunctional")),
+            served("HubPlacementDegraded", !serving, ("UnavailablePlacementPod", "PlacementFunctional")),
             Condition::new(
                 "MigrationSucceeded",
                 true,
@@ -67,10 +72,10 @@ pub fn applied(side: Side, rollout: &Rollout, serving: bool) -> Vec<Condition> {
         ],
         // An agent is ready only while the hub takes its heartbeats.
         Side::Agent => vec![
-            either("Available", serving, ("KlusterletAvailable", "NoAvailablePods")),
-            either("HubConnectionDegraded", !serving, ("HubConnectionPending", "HubConnectionFunctional")),
-            either("RegistrationDesiredDegraded", !serving, ("UnavailablePods", "DeploymentsFunctional")),
-            either("WorkDesiredDegraded", !serving, ("UnavailablePods", "DeploymentsFunctional")),
+            served("Available", serving, ("KlusterletAvailable", "NoAvailablePods")),
+            served("HubConnectionDegraded", !serving, ("HubConnectionPending", "HubConnectionFunctional")),
+            served("RegistrationDesiredDegraded", !serving, ("UnavailablePods", "DeploymentsFunctional")),
+            served("WorkDesiredDegraded", !serving, ("UnavailablePods", "DeploymentsFunctional")),
         ],
     });
     conditions

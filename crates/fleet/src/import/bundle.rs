@@ -24,7 +24,7 @@ pub fn account(cluster: &str) -> Key {
 }
 
 pub fn user(cluster: &str) -> String {
-    format!("system:serviceaccount:{cluster}:{}", account(cluster).name)
+    account(cluster).user()
 }
 
 pub fn secret_key(cluster: &str) -> Key {

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use muster_api::Key;
 use muster_api::csr::{Csr, Progress};
 use muster_api::names::{label, place};
 
@@ -37,7 +38,7 @@ pub fn judge(csr: &Csr, trusted_users: &[String]) -> Verdict {
 }
 
 pub fn bootstrap_user() -> String {
-    format!("system:serviceaccount:{}:{}", place::BOOTSTRAP_NAMESPACE, place::BOOTSTRAP_ACCOUNT)
+    Key::new(place::BOOTSTRAP_NAMESPACE, place::BOOTSTRAP_ACCOUNT).user()
 }
 
 /// What accepting a cluster would approve.

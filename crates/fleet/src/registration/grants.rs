@@ -1,7 +1,7 @@
 //! What the hub makes for each cluster: a namespace, a lease, and rights to its own objects only.
 
 use muster_api::builtin::{
-    CLUSTER_ROLE, CLUSTER_ROLE_BINDING, LEASE, NAMESPACE, ROLE_BINDING, SERVICE_ACCOUNT,
+    CLUSTER_ROLE, CLUSTER_ROLE_BINDING, LEASE, NAMESPACE, RBAC, ROLE_BINDING, SERVICE_ACCOUNT,
 };
 use muster_api::cluster::ManagedCluster;
 use muster_api::names::{annotation, finalizer, label, place};
@@ -13,7 +13,6 @@ use super::subject::cluster_group;
 use crate::digest;
 
 pub(crate) const PREFIX: &str = "open-cluster-management:managedcluster:";
-const RBAC: &str = "rbac.authorization.k8s.io";
 const CLUSTERS: &str = "cluster.open-cluster-management.io";
 const WORKS: &str = "work.open-cluster-management.io";
 const ADDONS: &str = "addon.open-cluster-management.io";

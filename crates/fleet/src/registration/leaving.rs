@@ -28,15 +28,13 @@ pub fn waiting(resource: &str, objects: &[Meta], agent_available: bool) -> Condi
         [] => meta.name.clone(),
         finalizers => format!("{} (finalizer {})", meta.name, finalizers.join(", ")),
     };
-    let names: Vec<_> = objects.iter().take(NAMED).map(describe).collect();
-    let more =
-        if objects.len() > NAMED { format!(" and {} more", objects.len() - NAMED) } else { String::new() };
+    let names = muster_api::words::some_of(objects.iter().map(describe), NAMED);
     let hint = if agent_available {
         ""
     } else {
         ". The cluster is not available, so its agent cannot remove them; `muster detach --force` leaves them behind"
     };
-    let message = format!("Waiting for {} {resource}: {}{more}{hint}", objects.len(), names.join(", "));
+    let message = format!("Waiting for {} {resource}: {names}{hint}", objects.len());
     Condition::new(DELETING, false, "ResourceRemaining", message)
 }
 

@@ -15,10 +15,6 @@ pub fn account(work: &ManifestWork) -> Result<Option<Key>, &'static str> {
         .ok_or("spec.executor names no ServiceAccount")
 }
 
-pub fn user(account: &Key) -> String {
-    format!("system:serviceaccount:{}:{}", account.namespace, account.name)
-}
-
 pub fn verbs(policy: &Policy) -> &'static [&'static str] {
     match (&policy.mode, policy.owned) {
         (Mode::Observe, _) => &["get"],
@@ -38,5 +34,5 @@ pub fn review(account: &Key, verb: &str, resource: &Resource, key: &Key) -> Valu
         "verb": verb, "group": resource.group, "version": resource.version, "resource": resource.plural,
         "namespace": key.namespace, "name": key.name,
     });
-    json!({"spec": {"user": user(account), "groups": groups, "resourceAttributes": attributes}})
+    json!({"spec": {"user": account.user(), "groups": groups, "resourceAttributes": attributes}})
 }

@@ -3,6 +3,7 @@
 use muster_api::Key;
 use muster_api::addon::GROUP;
 use muster_api::addon::names::MANAGER_ACCOUNT;
+use muster_api::builtin::RBAC;
 use muster_api::names::place::HUB_NAMESPACE;
 use muster_fleet::registration::grants::{rule, rule_for};
 use muster_runtime::account::{grant, subject};
@@ -12,13 +13,12 @@ use crate::install::hub_account;
 
 const READ: &[&str] = &["get", "list", "watch"];
 const WRITE: &[&str] = &["get", "list", "watch", "create", "update", "patch", "delete", "deletecollection"];
-const RBAC: &str = "rbac.authorization.k8s.io";
 const CERTIFICATES: &str = "certificates.k8s.io";
 
 /// Whom the hub acts as when it binds an add-on's roles or reads its authority. So a template can hand out no
 /// right of the hub's own, and what an add-on needs beyond these can be granted to this account alone.
 pub fn manager() -> String {
-    format!("system:serviceaccount:{HUB_NAMESPACE}:{MANAGER_ACCOUNT}")
+    Key::new(HUB_NAMESPACE, MANAGER_ACCOUNT).user()
 }
 
 pub fn rights() -> Vec<Value> {

@@ -194,10 +194,11 @@ impl Controller<'_> {
             return self.grant(key, true, &[]).await.map(|_| true);
         }
         let refusal = self.grant(key, true, &grants::for_tokens(key)).await?;
-        if refusal.is_some() && self.grants[0].indexed(&key.to_string()).is_empty() {
+        let account = self.grants[0].indexed(&key.to_string()).into_iter().next();
+        if refusal.is_some() && account.is_none() {
             self.grant(key, true, &[]).await?;
         }
-        let condition = match (&refusal, self.grants[0].indexed(&key.to_string()).first()) {
+        let condition = match (&refusal, &account) {
             (None, Some(account)) => grants::tokens_ready(account),
             (why, _) => Condition::new(
                 TOKEN_READY,

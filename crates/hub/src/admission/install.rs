@@ -7,7 +7,7 @@ use muster_api::names::place;
 use muster_api::{Key, Kind, Resource};
 use muster_fleet::admission::labels::AllowList;
 use muster_fleet::admission::registration::{Enforcer, Hook};
-use muster_fleet::admission::{policy, registrar};
+use muster_fleet::admission::{grantor, policy};
 use muster_fleet::registration::grants::{rule, rule_for};
 use muster_runtime::account::{grant, manifest, subject};
 use muster_runtime::apply::{self, InstallError, Installed};
@@ -76,20 +76,14 @@ pub(crate) async fn install(
         cause: error.to_string(),
     })?;
     // Only now may a hub whose server has been upgraded withdraw its fail-closed webhook.
-    let guarded = [vec![settings.object(), gate::binding()], registrar_rights()].concat();
+    let guarded = [vec![settings.object(), gate::binding()], grantor_rights()].concat();
     installed.extend(apply::install(client, guarded).await?);
     Ok(installed)
 }
 
 pub(crate) fn manifests(allowed: AllowList) -> Vec<Value> {
     let settings = Settings { enforcer: Enforcer::Policies, allowed };
-    [
-        rights(settings.enforcer),
-        policy::objects(&settings.allowed),
-        registrar_rights(),
-        vec![settings.object()],
-    ]
-    .concat()
+    [rights(settings.enforcer), policy::objects(&settings.allowed), vec![settings.object()]].concat()
 }
 
 /// The names of what is made once the policies or the webhooks are seen to work.
@@ -98,21 +92,17 @@ pub(crate) fn made_later() -> Vec<Value> {
         let kind = hook.configuration();
         manifest(&kind.api_version(), &kind.kind, &Key::global(hook.name()), json!({}))
     };
-    Hook::ALL.map(named).into_iter().chain([gate::binding()]).collect()
+    Hook::ALL.map(named).into_iter().chain([gate::binding()]).chain(grantor_rights()).collect()
 }
 
 /// Only for a hub whose policies are in force.
-fn registrar_rights() -> Vec<Value> {
-    let account = Key::new(place::HUB_NAMESPACE, registrar::ACCOUNT);
-    let act = [rule_for(registrar::ACCOUNT, "", &["serviceaccounts"], &["impersonate"])];
+pub fn grantor_rights() -> Vec<Value> {
+    let account = Key::new(place::HUB_NAMESPACE, grantor::ACCOUNT);
+    let act = [rule_for(grantor::ACCOUNT, "", &["serviceaccounts"], &["impersonate"])];
     [
+        grant(&Key::global("muster:hub:grantor"), json!({"rules": grantor::rules()}), &[subject(&account)]),
         grant(
-            &Key::global("muster:hub:registrar"),
-            json!({"rules": registrar::rules()}),
-            &[subject(&account)],
-        ),
-        grant(
-            &Key::new(place::HUB_NAMESPACE, "muster:hub:registrar"),
+            &Key::new(place::HUB_NAMESPACE, "muster:hub:grantor"),
             json!({"rules": act}),
             &[subject(&hub_account())],
         ),

@@ -14,6 +14,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use gate::is_closed;
+pub use install::grantor_rights;
 use muster_api::Unread;
 use muster_api::builtin::{CONFIG_MAP, NAMESPACE};
 use muster_api::data::ConfigMap;

@@ -1,10 +1,10 @@
 //! The objects that the hub makes for clusters: watching, making and removing them.
 
 use futures::future::join_all;
-use muster_api::names::place::HUB_NAMESPACE;
+use muster_api::builtin::CLUSTER_ROLE;
 use muster_api::work::ManifestWork;
 use muster_api::{Kind, Object, Resource};
-use muster_fleet::admission::registrar;
+use muster_fleet::admission::grantor;
 use muster_fleet::registration::grants::{Held, Part};
 use muster_fleet::registration::plan::Release;
 use muster_runtime::{Cache, Client, Queue, Request, Result, Scope, account};
@@ -26,7 +26,7 @@ pub struct Parts {
     client: Client,
     caches: Vec<(&'static Resource, Cache<Held>)>,
     /// A hub without admission policies has none.
-    has_registrar: OnceCell<bool>,
+    has_grantor: OnceCell<bool>,
 }
 
 impl Parts {
@@ -51,7 +51,7 @@ impl Parts {
         Self {
             client: client.clone(),
             caches: resources.into_iter().map(cache).collect(),
-            has_registrar: OnceCell::new(),
+            has_grantor: OnceCell::new(),
         }
     }
 
@@ -73,11 +73,10 @@ impl Parts {
 
     pub async fn ensure(&self, part: Part, cluster: &str, object: &Value) -> Result<()> {
         let mut request = Request::apply(part.resource(), &part.key(cluster), object, MANAGER, true);
-        let right = json!({"resource": "serviceaccounts", "verb": "impersonate", "namespace": HUB_NAMESPACE, "name": registrar::ACCOUNT});
         if matches!(part, Part::Role | Part::RoleBinding)
-            && *self.has_registrar.get_or_try_init(|| account::may(&self.client, right)).await?
+            && *self.has_grantor.get_or_try_init(|| self.finds_grantor()).await?
         {
-            request = request.impersonating(&registrar::user(), &[]);
+            request = request.impersonating(&grantor::user(), &[]);
         }
         let written = self.cache(part).write(&request).await;
         // A binding's role cannot be changed, so one that was replaced with another role has to go first.
@@ -85,6 +84,14 @@ impl Parts {
             self.remove(part, cluster).await?;
         }
         written.map(drop)
+    }
+
+    async fn finds_grantor(&self) -> Result<bool> {
+        let right = json!({"group": CLUSTER_ROLE.group, "resource": CLUSTER_ROLE.plural, "verb": "escalate"});
+        match account::may(&self.client.acting_as(&grantor::user()), right).await {
+            Err(error) if error.code() == Some(403) => Ok(false),
+            answer => answer,
+        }
     }
 
     /// Deletes it if it is labelled as this cluster's.

@@ -28,6 +28,8 @@ pub(super) struct Memory {
     pub stopwatch: Stopwatch,
     unwanted_since: HashMap<Key, Instant>,
     pub reported: Option<Instant>,
+    /// The refusals by cluster, and the last error, of a look that left writes to the next.
+    pub unfinished: Option<(HashMap<String, String>, Option<muster_runtime::Error>)>,
 }
 
 /// The revision's hash, and its blueprint or what is wrong with it.

@@ -214,8 +214,8 @@ impl Controller<'_> {
         let (meta, hash) = (&set.metadata, &*order.blueprint.hash);
         let proven = last_complete(&set.status).is_some_and(|mark| mark.hash == hash);
         let gated = meta.annotation(APPROVAL) == Some("manual") && !proven;
-        let (mut tried, mut refused, mut error) = (HashSet::new(), HashMap::<String, String>::new(), None);
-        let started = Instant::now();
+        let (mut refused, mut error) = memory.unfinished.take().unwrap_or_default();
+        let (mut tried, started) = (HashSet::new(), Instant::now());
         loop {
             let works = self.works.indexed(&label_of(&meta.key()));
             let approvals = gated.then(|| approval::given(meta, record.revision));
@@ -226,9 +226,7 @@ impl Controller<'_> {
             };
             let mut plan = plan::plan(&observed, target, &mut memory.stopwatch, Timestamp::now());
             plan.writes.retain(|write| !tried.contains(write.cluster));
-            // Refusals are remembered only within a look, so the next one would begin with them again.
-            let is_long = started.elapsed() > LONGEST_LOOK && refused.is_empty();
-            if plan.writes.is_empty() || is_long {
+            if plan.writes.is_empty() || started.elapsed() > LONGEST_LOOK {
                 let (phase, text) = report.survey(lanes, &plan.courses);
                 let chosen =
                     |cluster: &str| plan.courses.iter().any(|course| course.clusters.contains_key(cluster));
@@ -242,6 +240,7 @@ impl Controller<'_> {
                 let pauses =
                     wakes.map(|wake| wake.duration_since(Timestamp::now()).try_into().unwrap_or_default());
                 let unfinished = (!plan.writes.is_empty()).then_some(Duration::ZERO);
+                memory.unfinished = unfinished.map(|_| (refused, error.take()));
                 return Ok(Progress {
                     phase,
                     text,

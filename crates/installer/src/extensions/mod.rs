@@ -82,8 +82,7 @@ struct Actor {
 
 impl Actor {
     fn new(client: &Client, account: Option<Key>) -> Self {
-        let user =
-            |key: &Key| client.acting_as(&format!("system:serviceaccount:{}:{}", key.namespace, key.name));
+        let user = |key: &Key| client.acting_as(&key.user());
         let client = account.as_ref().map_or_else(|| client.clone(), user);
         Self { account, engine: Engine::new(&client), client }
     }

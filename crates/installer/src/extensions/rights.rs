@@ -2,11 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use muster_api::builtin::RBAC;
 use muster_catalog::{items, text};
 use muster_runtime::apply::Target;
 use serde_json::Value;
-
-const RBAC: &str = "rbac.authorization.k8s.io";
 
 /// One verb on one thing. Without a namespace it is cluster-wide; a URL has no group and starts with `/`.
 #[derive(Clone, Copy)]
@@ -121,7 +120,7 @@ pub fn missing(targets: &[Target], held: &Held) -> Vec<String> {
 
 #[test]
 fn a_role_needs_its_own_rules_or_the_power_to_hand_them_out() {
-    use muster_api::builtin::{CLUSTER_ROLE, ROLE_BINDING};
+    use muster_api::builtin::{CLUSTER_ROLE, RBAC, ROLE_BINDING};
     use muster_fleet::apply::Desired;
     use muster_fleet::registration::grants::rule;
     use serde_json::json;

@@ -11,6 +11,7 @@ mod jobs;
 mod keep;
 mod record;
 mod retire;
+mod standing;
 mod status;
 mod updates;
 pub mod upload;
@@ -115,7 +116,7 @@ impl<'a> Releases<'a> {
             move |_: &str| queue.add(ROUND)
         };
         let Key { namespace, name } = own(ACCOUNT);
-        let actor = client.acting_as(&format!("system:serviceaccount:{namespace}:{name}"));
+        let actor = client.acting_as(&Key::new(namespace, name).user());
         Self {
             client,
             engine: Engine::new(&actor),

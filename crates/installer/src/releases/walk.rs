@@ -20,8 +20,8 @@ use serde_json::Value;
 
 use super::hold::{Diagnosis, Hold, LATE, grace};
 use super::jobs;
-use super::keep::Proof;
 use super::record::Accepted;
+use super::standing::Proof;
 use super::{ROUND, Releases};
 use crate::MANAGER;
 use crate::health::Health;

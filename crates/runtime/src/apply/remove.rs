@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::time::{Duration, Instant};
 
 use muster_api::builtin::{DEPLOYMENT, POD};
+use muster_api::json::text;
 use muster_api::{Key, Object, Resource};
 use muster_fleet::apply::rank;
 use serde_json::Value;
@@ -13,10 +14,6 @@ use crate::{Client, Discovery, Request, Result, Scope};
 
 /// A pod on a node that is down never goes, and by then its lease has run out.
 const STOPPING: Duration = Duration::from_secs(60);
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
-}
 
 pub fn key_of(object: &Value) -> Key {
     Key::new(text(&object["metadata"]["namespace"]), text(&object["metadata"]["name"]))

@@ -48,7 +48,7 @@ pub struct Election {
 impl Election {
     /// The lease is renewed every quarter of `duration`, and writes stop after two thirds of it.
     pub fn new(client: &Client, key: Key, duration: Duration) -> Self {
-        Self { client: client.clone(), key, duration, identity: holder::identity(), fence: Fence::default() }
+        Self { client: client.apart(), key, duration, identity: holder::identity(), fence: Fence::default() }
     }
 
     pub fn fence(&self) -> Fence {
@@ -142,7 +142,8 @@ impl Election {
                     other => other.map(Some),
                 }
             };
-            let failure = match timeout(period, renewal).await {
+            // A renewal that is given up may still land, and then the next needs three requests of a slow server.
+            let failure = match timeout(period * 2, renewal).await {
                 Ok(Ok(None)) => return,
                 Ok(Ok(Some(renewed))) => {
                     (*lease, pause) = (renewed, period);

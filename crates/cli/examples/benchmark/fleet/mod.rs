@@ -9,6 +9,7 @@ mod tally;
 use std::cell::{Cell, RefCell};
 use std::time::{Duration, Instant};
 
+use futures::StreamExt;
 use muster_agent::settings::Settings;
 use muster_agent::{Options, install};
 use muster_api::builtin::{NODE, SECRET};
@@ -36,6 +37,8 @@ use crate::works::map;
 
 const AGENT_ID: &str = "load";
 const ZONES: usize = 10;
+/// On two cores, an API server has no time for more clusters than this at a heartbeat a minute.
+const SLOW_HEARTS_FROM: usize = 8700;
 const JOINING_AT_ONCE: usize = 32;
 /// Of the rollout, its placement and their binding.
 const HOME: &str = "default";
@@ -134,16 +137,32 @@ impl<'a> Fleet<'a> {
 
     /// Returns once that many are available and have the rollout's work.
     pub async fn grow(&self, size: usize) -> Result {
-        let started = Instant::now();
+        let (started, mut slowed) = (Instant::now(), 0);
         while self.size() < size {
             self.available.until((self.size() + 1).saturating_sub(JOINING_AT_ONCE)).await?;
             self.add().await?;
+            if self.size() > SLOW_HEARTS_FROM {
+                self.slow_hearts(&mut slowed, self.size() - JOINING_AT_ONCE).await;
+            }
             if self.size().is_multiple_of(500) {
                 eprintln!("{} agents after {} s", self.size(), started.elapsed().as_secs());
             }
         }
         self.available.until(size).await?;
+        if size > SLOW_HEARTS_FROM {
+            self.slow_hearts(&mut slowed, size).await;
+        }
         self.delivered.until(size).await
+    }
+
+    /// Lengthens the leases of the members from `done` up to `end`, as far as they have asked to join.
+    async fn slow_hearts(&self, done: &mut usize, end: usize) {
+        let patch = json!({"spec": {"leaseDurationSeconds": 300}});
+        let requests = (*done..end)
+            .map(|number| Request::merge(ManagedCluster::RESOURCE, &Key::global(name(number)), &patch));
+        let sent =
+            futures::stream::iter(requests).map(async |request| self.hub.send(&request).await).buffered(8);
+        *done += sent.take_while(|answer| std::future::ready(answer.is_ok())).count().await;
     }
 
     /// Gives the rollout new content.

@@ -40,6 +40,7 @@ enum Action {
     },
     /// Install an add-on, and wait until it is healthy
     Enable {
+        /// The add-on, as `muster addon list` names it
         name: String,
         /// Cluster names with commas in between, a label selector, or placement/[NAMESPACE/]NAME; repeats
         #[arg(long, required = true, value_name = "WHERE")]
@@ -52,6 +53,7 @@ enum Action {
     },
     /// Remove an add-on, and wait until it has gone
     Disable {
+        /// The add-on, as `muster addon list` names it
         name: String,
         /// Cluster names with commas in between, a label selector, or placement/[NAMESPACE/]NAME; repeats
         #[arg(long, alias = "to", required = true, value_name = "WHERE")]

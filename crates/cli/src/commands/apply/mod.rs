@@ -9,7 +9,6 @@ mod report;
 
 use serde_json::Value;
 
-use super::get::list_of;
 use crate::delivery::destination::Destination;
 use crate::delivery::order::{Flags, Order};
 use crate::delivery::parcel::Parcel;
@@ -18,6 +17,7 @@ use crate::delivery::wait::Patience;
 use crate::delivery::{self, change, direct, placed, secrets};
 use crate::global::Global;
 use crate::output::Format;
+use crate::output::list_of;
 use crate::problem::Problem;
 
 /// How often a write starts over because a controller wrote the status in between.

@@ -23,6 +23,7 @@ const CERTIFIED: &str = "https://github.com/redhat-openshift-ecosystem/certified
 pub enum Listing {
     /// List the packages of a CatalogSource on the cluster, or of a file-based catalog
     Packages {
+        /// A CatalogSource of OLM v0 on the cluster
         #[arg(long, value_name = "NAME", default_value = CATALOG_SOURCE)]
         catalogsource: String,
         /// [default: any]

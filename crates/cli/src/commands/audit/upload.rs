@@ -23,10 +23,13 @@ pub struct Args {
     /// The object's key [default: VERSION/hhmmss_report.json]
     #[arg(long, env = "S3_PATH", value_name = "KEY")]
     path: Option<String>,
+    /// The store's address
     #[arg(long, env = "S3_ENDPOINT", value_name = "HOST[:PORT]")]
     endpoint: String,
+    /// The ID of an access key
     #[arg(long, env = "S3_ACCESS_KEY_ID", value_name = "ID", hide_env_values = true)]
     accesskeyid: String,
+    /// Its secret, which is better given in the environment
     #[arg(long, env = "S3_SECRET_ACCESS_KEY", value_name = "KEY", hide_env_values = true)]
     secretaccesskey: String,
     /// Use HTTPS

@@ -35,10 +35,12 @@ pub struct Args {
 enum Action {
     /// List the packages
     List {
+        /// The catalog: a folder or an image
         source: String,
     },
     /// Draw the upgrade graph of each channel of a package
     Show {
+        /// The catalog: a folder or an image
         source: String,
         /// [default: every package]
         package: Option<String>,
@@ -48,10 +50,12 @@ enum Action {
     },
     /// Run the checks that a catalog's author should pass
     Validate {
+        /// The catalog: a folder or an image
         source: String,
     },
     /// Serve the catalog HTTP API, without TLS, until interrupted
     Serve {
+        /// The catalog: a folder or an image
         source: String,
         /// With port 0 a free one is chosen
         #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:8080")]

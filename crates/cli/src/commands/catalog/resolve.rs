@@ -17,6 +17,7 @@ use crate::source::Source;
 /// Say which bundle would be installed next, and what it needs
 #[derive(clap::Args)]
 pub struct Args {
+    /// The package, as its catalog names it
     package: String,
     /// A catalog to choose from; repeats. The higher priority wins [default priority: 0]
     #[arg(long, value_name = "SOURCE[=PRIORITY]", required = true)]

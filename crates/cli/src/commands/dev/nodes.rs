@@ -20,15 +20,13 @@ pub async fn prepare(lab: &Lab, requirements: &Requirements) -> Result<(), Probl
     lab.allow_nodes(requirements, helper(lab.dir())?).await?;
     let registry = lab.start_registry(RegistrySpec::new(REGISTRY_NAME)).await?;
     let base = busybox(&requirements.busybox).await?;
-    let puller = Puller::new(Settings::default());
-    for (name, image) in [
-        ("busybox:latest", base.clone().command(["sh"])),
-        (PAUSE_IMAGE, base.entrypoint(["sleep", "2147483647"])),
-    ] {
-        let reference = Reference::parse(&format!("{}/{name}", registry.address)).map_err(Problem::failed)?;
-        puller.push(&reference, &image).await.map_err(Problem::failed)?;
-    }
-    Ok(())
+    push(&registry.address, "busybox:latest", &base.clone().command(["sh"])).await?;
+    push(&registry.address, PAUSE_IMAGE, &base.entrypoint(["sleep", "2147483647"])).await
+}
+
+pub async fn push(registry: &str, name: &str, image: &Image) -> Result<(), Problem> {
+    let reference = Reference::parse(&format!("{registry}/{name}")).map_err(Problem::failed)?;
+    Puller::new(Settings::default()).push(&reference, image).await.map(drop).map_err(Problem::failed)
 }
 
 /// Tells whoever checks images for this cluster where its nodes' registry is on this machine.

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use tokio::time::{Instant, timeout_at};
 
 use super::{Row, Waiting, print};
+use crate::commands::apply::Goal;
 use crate::delivery::wait::Patience;
 use crate::global::Global;
 use crate::output::{one_line, progress};
@@ -106,11 +107,12 @@ async fn follow(client: &Client, name: &str, waiting: &Waiting, global: &Global)
         return print(&[row(&client.ask(&Request::get(RESOURCE, &key)).await?)], global);
     }
     let nodeless = matches!(client.any(&Scope::all(NODE)).await, Ok(false));
-    if nodeless && !waiting.until_applied {
+    let applied_will_do = waiting.wait == Some(Goal::Applied);
+    if nodeless && !applied_will_do {
         progress("The cluster has no nodes, so the operator is applied but cannot run.");
     }
     let enough = |extension: &ClusterExtension| match judged(extension) {
-        Outcome::Applied(..) => waiting.until_applied || nodeless,
+        Outcome::Applied(..) => applied_will_do || nodeless,
         other => other == Outcome::Ready,
     };
     let (cache, deadline) = (

@@ -57,8 +57,7 @@ pub async fn deliver(
     let parcels = parcel::pack(vec![work], &parcel::Options::default())?;
     let order =
         Order { destination, parcels, variations: None, plain_secrets: false, pace: Default::default() };
-    apply::carry_out(&order, waiting.until_applied.then_some(apply::Goal::Applied), &waiting.patience, global)
-        .await
+    apply::carry_out(&order, waiting.wait, &waiting.patience, global).await
 }
 
 /// Patches the extension wherever it is, keeping what differs between clusters.
@@ -122,7 +121,7 @@ pub async fn uninstall(
 ) -> Result<(), Problem> {
     if let Some(crds) = crds {
         // The operator may well be unhealthy, so this waits only for the wish to arrive.
-        let waiting = Waiting { until_applied: false, patience: Patience { no_wait: true, ..patience } };
+        let waiting = Waiting { wait: None, patience: Patience { no_wait: true, ..patience } };
         let quiet = Global { output: Format::Silent, ..global.clone() };
         amend(name, &json!({"metadata": {"annotations": {CRDS: crds}}}), from, &waiting, &quiet).await?;
         let (client, deadline) = (global.client().await?, Instant::now() + patience.timeout);

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 pub use self::fleet::rows;
 use self::request::{Choice, Install};
+use crate::commands::apply::Goal;
 use crate::delivery::destination::Destination;
 use crate::delivery::wait::Patience;
 use crate::global::Global;
@@ -28,7 +29,7 @@ pub struct Args {
     #[command(subcommand)]
     action: Action,
     /// Cluster names with commas in between, a label selector, or placement/[NAMESPACE/]NAME; repeats
-    #[arg(long, alias = "from", global = true, value_name = "WHERE")]
+    #[arg(long, visible_alias = "from", global = true, value_name = "WHERE")]
     to: Vec<String>,
 }
 
@@ -43,6 +44,7 @@ enum Action {
     },
     /// Change the wanted version or channel; without --version, go to the newest and follow it
     Upgrade {
+        /// The extension, which is usually called like its package
         name: String,
         #[command(flatten)]
         choice: Choice,
@@ -53,6 +55,7 @@ enum Action {
     List,
     /// Remove an operator. Its namespace stays
     Uninstall {
+        /// The extension, which is usually called like its package
         name: String,
         /// keep-used keeps each CRD that has objects, and delete deletes those objects too [default: keep-used]
         #[arg(long, value_name = "WHAT", value_parser = ["keep-used", "keep", "delete"])]
@@ -64,9 +67,9 @@ enum Action {
 
 #[derive(clap::Args)]
 struct Waiting {
-    /// Return once the operator is applied, without waiting for it to be healthy
-    #[arg(long, conflicts_with = "no_wait")]
-    until_applied: bool,
+    /// What to wait for [default: healthy]
+    #[arg(long, value_name = "UNTIL", value_enum, conflicts_with = "no_wait")]
+    wait: Option<Goal>,
     #[command(flatten)]
     patience: Patience,
 }

@@ -39,6 +39,7 @@ pub struct Choice {
 #[derive(clap::Args)]
 #[group(skip)]
 pub struct Install {
+    /// The package, as its catalog names it
     package: String,
     /// The extension's name [default: the package's]
     #[arg(long)]

@@ -31,6 +31,7 @@ component that its folder is called after: 10_dns/ is the component dns at level
 )]
 #[command(group(clap::ArgGroup::new("result").required(true).multiple(true)))]
 pub struct Args {
+    /// The manifests, in a folder for each component
     #[arg(value_hint = ValueHint::DirPath)]
     folder: PathBuf,
     /// The release's version, as in 1.2.0

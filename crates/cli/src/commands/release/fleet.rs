@@ -9,7 +9,7 @@ use muster_diagnose::input::{Document, Origin};
 use muster_runtime::Client;
 use serde_json::json;
 
-use super::apply::{STAYS, Wish};
+use super::wish::{STAYS, Wish};
 use crate::commands::apply::{Goal, carry_out};
 use crate::delivery::destination::{Clusters, Destination};
 use crate::delivery::order::Order;

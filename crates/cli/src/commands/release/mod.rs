@@ -5,6 +5,7 @@ mod build;
 mod diff;
 mod fleet;
 mod status;
+mod wish;
 
 use muster_api::names::annotation::CHECK;
 use muster_api::release::names::SINGLETON;

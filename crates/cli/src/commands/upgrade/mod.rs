@@ -27,13 +27,14 @@ use crate::problem::Problem;
   muster upgrade agents --image registry.example.com/muster:0.2.0
   muster upgrade agent --image registry.example.com/muster:0.2.0 --context edge-7")]
 pub struct Args {
+    /// Whose pods to replace
     #[arg(value_enum, value_name = "WHAT")]
     what: What,
     /// The new image
     #[arg(long, value_name = "IMAGE", value_parser = reference)]
     image: String,
     /// Use it although its registry says that it cannot work
-    #[arg(long)]
+    #[arg(long = "no-image-check")]
     skip_image_check: bool,
     /// How long to wait
     #[arg(long, value_name = "TIME", default_value = "10m", value_parser = duration)]

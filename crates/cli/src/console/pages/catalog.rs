@@ -12,7 +12,7 @@ use muster_runtime::Scope;
 
 use super::{Page, graph};
 use crate::commands::catalog::browse::{needs, newest};
-use crate::console::html::{Tone, actions, badge, command, empty, prose, quoted, table, text};
+use crate::console::html::{Tone, actions, badge, command, empty, problem, prose, quoted, table, text};
 use crate::console::hub::Hub;
 use crate::console::route::Route;
 use crate::problem::Problem;
@@ -40,21 +40,9 @@ impl Shelf {
         }
     }
 
-    async fn sources(&self, hub: Option<&Hub>) -> Vec<(String, String)> {
-        let served = match hub {
-            Some(hub) => hub
-                .client
-                .list::<ClusterCatalog>(&Scope::all(ClusterCatalog::RESOURCE))
-                .await
-                .unwrap_or_default(),
-            None => Vec::new(),
-        };
-        let served = served.into_iter().map(|it| (it.metadata.name, it.spec.source.image.r#ref));
-        self.given.iter().cloned().chain(served).collect()
-    }
-
     pub async fn list(&self, hub: Option<&Hub>) -> Page {
-        let sources = self.sources(hub).await;
+        let served = served(hub).await;
+        let sources: Vec<_> = self.given.iter().chain(served.iter().flatten()).collect();
         let rows = html! {
             @for (name, source) in &sources {
                 tr { th scope="row" { a href=(Route::Catalog(name.clone())) { (text(name)) } } td.wide { (text(source)) } }
@@ -63,7 +51,8 @@ impl Shelf {
         let advice = html!(p { "Start the console with a folder or an image: " (command("muster console --catalog SOURCE")) });
         let body = html! {
             h1 { "Catalogs" }
-            @if sources.is_empty() { (empty("No catalog was given, and the cluster shows none.", advice)) }
+            @if let Err(why) = &served { (problem(why)) }
+            @if sources.is_empty() { (empty("There is no catalog to show.", advice)) }
             @else { (table(&["Catalog", "Source"], rows)) }
         };
         Page::still("Catalogs", body)
@@ -73,7 +62,7 @@ impl Shelf {
         let mut sources = if self.given.iter().any(|(it, _)| it == name) {
             self.given.clone()
         } else {
-            self.sources(hub).await
+            served(hub).await?
         };
         sources.retain(|(it, _)| it == name);
         let Some((_, source)) = sources.first() else {
@@ -89,6 +78,15 @@ impl Shelf {
             Some((title, Some(package))) => Page::still(title, channels(name, source, package)),
             Some((title, None)) => Page::missing(&format!("package {title}"), Route::Catalog(name.into())),
         })
+    }
+}
+
+/// The name and the image of each ClusterCatalog.
+async fn served(hub: Option<&Hub>) -> Result<Vec<(String, String)>, Problem> {
+    let Some(hub) = hub else { return Ok(Vec::new()) };
+    match hub.client.list::<ClusterCatalog>(&Scope::all(ClusterCatalog::RESOURCE)).await {
+        Err(error) if error.is_not_found() => Ok(Vec::new()),
+        all => Ok(all?.into_iter().map(|it| (it.metadata.name, it.spec.source.image.r#ref)).collect()),
     }
 }
 

@@ -67,7 +67,12 @@ pub fn details(finding: &Finding, origin: Origin) -> Markup {
             }
         }
         @for evidence in &finding.evidence {
-            figure.evidence { figcaption { (text(&evidence.source)) } pre { (text(&evidence.text)) } }
+            // An agent's verdict is its own evidence, and has just been said.
+            @let is_repeat = finding.summary.split(". ").next().is_some_and(|start| evidence.text.starts_with(start));
+            details.evidence open[!is_repeat] {
+                summary { "Evidence: " (text(&evidence.source.replace("<stdin>:", "line ").replace("<stdin>", "the input"))) }
+                pre { (text(&evidence.text)) }
+            }
         }
         (next(&finding.remedy))
     }

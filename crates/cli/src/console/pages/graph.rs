@@ -68,7 +68,7 @@ pub fn picture(package: &Package, channel: &Channel) -> Markup {
         if *kind == "replaces" && *from == to + 1 {
             return format!("M{SPINE} {}V{}", start - 8, end + 10);
         }
-        let bend = SPINE.saturating_sub(20 + 22 * span.isqrt() + 4 * span);
+        let bend = SPINE.saturating_sub(10 + 400 * span / (span + 2) / 3);
         format!("M{} {start}C{bend} {start} {bend} {} {} {}", SPINE - 8, end + 12, SPINE - 10, end + 2)
     };
     html! {
@@ -82,10 +82,10 @@ pub fn picture(package: &Package, channel: &Channel) -> Markup {
                 text x=(SPINE + 16) y=(middle(row) + 5) {
                     (text(&bundle.map_or_else(|| entry.name.clone(), |it| it.shown_version())))
                     tspan.quiet {
-                        @if is_head { " head" }
-                        @if bundle.is_none() { " not in the catalog" }
-                        @if bundle.is_some_and(|it| package.is_deprecated(it)) { " deprecated" }
-                        @if let Some(Ok(range)) = &entry.skip_range { " from " (text(&range.to_string())) }
+                        @if is_head { " · head" }
+                        @if bundle.is_none() { " · not in the catalog" }
+                        @if bundle.is_some_and(|it| package.is_deprecated(it)) { " · deprecated" }
+                        @if let Some(Ok(range)) = &entry.skip_range { " · from " (text(&range.to_string())) }
                     }
                 }
             }

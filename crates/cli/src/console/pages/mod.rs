@@ -133,8 +133,15 @@ async fn of_hub(hub: &Hub, route: &Route) -> Page {
             );
             return without_hub(&why, true);
         }
-        Some(error) if hub.clusters.is_empty() && error.code() != Some(403) => {
-            return without_hub(&error.into(), false);
+        Some(error) if hub.clusters.is_empty() => {
+            return without_hub(&error.clone().into(), error.code() == Some(403));
+        }
+        // These ask the server for more than is kept, and would only wait for it in vain.
+        Some(_) if matches!(route, Route::Cluster(_) | Route::Rollout(_) | Route::Placement(..)) => {
+            return Page {
+                status: StatusCode::BAD_GATEWAY,
+                ..Page::live("No hub", staleness(hub.failures()))
+            };
         }
         _ => {}
     }
@@ -161,7 +168,7 @@ fn staleness(failures: Vec<(&str, Error)>) -> Markup {
     html! {
         @if let Some((_, error)) = lost.first() {
             div.notice.bad role="alert" {
-                p { "The hub cannot be read, so this is how things last stood. " (text(&sentence(&error.to_string()))) }
+                p { "The hub cannot be read, so nothing here is current. " (text(&sentence(&error.to_string()))) }
                 p { (error.next_step().unwrap_or_default()) " The console keeps trying." }
             }
         }

@@ -92,9 +92,12 @@ pub async fn page(hub: &Hub, key: &Key) -> Result<Page, Problem> {
     let (groups, revisions, found) =
         tokio::join!(groups(hub, &set), history::entries(&hub.client, &set), diagnosis);
     let arguments = rollout::arguments(key);
+    // What follows the counts is the failures, one of which is drawn in full.
+    let told =
+        if found.is_some() { status.message.split(": ").next().unwrap_or_default() } else { &status.message };
     let body = html! {
         h1 { (text(&key.to_string())) (phase(status.phase)) }
-        p.lead { @if let Some(revision) = status.revision { "Revision " (revision) ": " } (gist(&sentence(&status.message))) }
+        p.lead { @if let Some(revision) = status.revision { "Revision " (revision) ": " } (gist(&sentence(told))) }
         @if let Some(why) = &status.rolled_back { div.notice.bad { p { (prose(&sentence(why))) } } }
         @if status.phase == Some(Phase::AwaitingApproval) {
             div.notice.unknown { p { "The next group waits for you: " (command(&format!("muster rollout approve {arguments}"))) } }

@@ -26,7 +26,7 @@ pub async fn refused(rig: &Rig) {
         (meta["labels"].take(), meta["annotations"].take(), work["metadata"]["generation"].clone())
     };
     let before = standing().await;
-    let terms = "--image registry.example/other:1 --skip-image-check --label env=other";
+    let terms = "--image registry.example/other:1 --no-image-check --label env=other";
     let import = format!("import {name} {terms} --cluster-kubeconfig {}", hub.kubeconfig.display());
     muster(hub, &import).await.says(1, &["Another cluster has joined"]);
     assert_eq!(hub.get(SECRET, place).await["data"], kept["data"]);

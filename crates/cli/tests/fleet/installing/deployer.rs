@@ -52,7 +52,7 @@ pub async fn take_over(rig: &Rig) {
         ),
     ] {
         let (role, name) = (side.word(), side.name());
-        let upgrade = format!("upgrade {role} --image {IMAGE} --skip-image-check --timeout 1s");
+        let upgrade = format!("upgrade {role} --image {IMAGE} --no-image-check --timeout 1s");
         muster(api, &upgrade).await.says(1, &[&format!("no {role} runs in pods")]);
         let mut objects = vec![side.crd(), namespace(HOME), stand_in(HOME, name), request(side, name, spec)];
         objects.extend(parts.iter().map(|part| stand_in(home, &format!("{name}-{part}"))));

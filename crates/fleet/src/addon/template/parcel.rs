@@ -6,6 +6,7 @@
 use std::collections::BTreeSet;
 
 use muster_api::addon::names::{DEFAULT_NAMESPACE, PRE_DELETE, annotation, label};
+use muster_api::json::text;
 use muster_api::names::annotation::{ADOPT, CHECK, DRIFT};
 use muster_api::names::place::AGENT_NAMESPACE;
 use muster_api::work::ManifestWork;
@@ -72,10 +73,6 @@ pub(super) fn location(object: &Value) -> &str {
 
 fn is_hook(object: &Value) -> bool {
     (object["kind"] == "Job" || object["kind"] == "Pod") && mark(object, PRE_DELETE).is_some()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 /// The hub cannot ask the cluster for a kind's plural, so it is taken from the add-on's own CRD, or else guessed.

@@ -4,6 +4,7 @@
 //! store, and a fleet has one for each cluster: joining would cost more with each member. This identity is exempt
 //! from that check, and a policy holds it to the same rights at a fixed cost.
 
+use muster_api::Key;
 use muster_api::builtin::{CLUSTER_ROLE, CLUSTER_ROLE_BINDING};
 use muster_api::names::place::HUB_NAMESPACE;
 use serde_json::{Value, json};
@@ -12,10 +13,10 @@ use super::policy::{field, policy};
 use crate::registration::grants::{PREFIX, cluster_rules, rule};
 
 /// A ServiceAccount by name only. It does not exist, and so has no token.
-pub const ACCOUNT: &str = "muster-registrar";
+pub const ACCOUNT: &str = "muster-grantor";
 
 pub fn user() -> String {
-    format!("system:serviceaccount:{HUB_NAMESPACE}:{ACCOUNT}")
+    Key::new(HUB_NAMESPACE, ACCOUNT).user()
 }
 
 pub fn rules() -> [Value; 2] {
@@ -45,8 +46,8 @@ pub(super) fn policies() -> Vec<Value> {
             Vec::new(),
             vec![json!({"expression": expression, "message": message, "reason": "Forbidden"})],
         );
-        let by_registrar = format!("request.userInfo.username == '{}'", user());
-        policy["spec"]["matchConditions"] = json!([{"name": "registrar", "expression": by_registrar}]);
+        let by_grantor = format!("request.userInfo.username == '{}'", user());
+        policy["spec"]["matchConditions"] = json!([{"name": "grantor", "expression": by_grantor}]);
         policy["spec"].as_object_mut().and_then(|spec| spec.remove("variables"));
         [policy, binding]
     };
