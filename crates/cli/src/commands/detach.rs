@@ -138,7 +138,9 @@ async fn await_gone(hub: &Client, cluster: &ManagedCluster, args: &Args) -> Resu
             busy => busy.message.clone(),
         };
         if obstacle.replace(Some(message.clone())).as_ref() != Some(&message) {
-            progress(format_args!("{name}: {message}"));
+            // Every work has the agent's finalizer, so that is news only if the wait runs out.
+            let usual = format!(" (finalizer {})", finalizer::WORK);
+            progress(format_args!("{name}: {}", message.replace(&usual, "")));
         }
         None
     });

@@ -25,6 +25,7 @@ use super::token::https_url;
 use crate::delivery::wait::duration;
 use crate::global::Global;
 use crate::membership::accept::find;
+use crate::membership::namesake::await_free;
 use crate::pods::image::reference;
 use crate::pods::watch::{State, follow, relayed};
 use crate::problem::Problem;
@@ -107,6 +108,9 @@ pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let labelling = Request::merge(ManagedCluster::RESOURCE, &Key::global(name), &labels);
     if defers {
         hub.send(&labelling.clone().dry_run()).await?;
+    }
+    if existing.is_none() {
+        await_free(&hub, name, args.timeout).await?;
     }
     ask(&hub, &args, existing.is_some(), if defers { &[] } else { &args.labels }).await?;
     follow(time, CHECK_HUB, async || {

@@ -21,6 +21,7 @@ use serde_json::json;
 use tokio::sync::Notify;
 use tokio::time::{Instant, timeout_at};
 
+use super::namesake::await_free;
 use crate::output::progress;
 use crate::problem::Problem;
 use crate::view::cluster::{CHECK_HUB, check_agent};
@@ -65,6 +66,10 @@ pub async fn find(hub: &Client, name: &str) -> Result<ManagedCluster, Problem> {
 pub async fn accept(hub: &Client, seen: &ManagedCluster, terms: &Terms<'_>) -> Result<Accepted, Problem> {
     let name = &seen.metadata.name;
     let fingerprint = check(seen, terms)?;
+    let started = Instant::now();
+    if !seen.spec.hub_accepts_client {
+        await_free(hub, name, terms.wait.unwrap_or_default()).await?;
+    }
     let resource = Discovery::new(hub).served(CSR).await?;
     let news = Arc::new(Notify::new());
     let (on_cluster, on_request) = (news.clone(), news.clone());
@@ -82,7 +87,6 @@ pub async fn accept(hub: &Client, seen: &ManagedCluster, terms: &Terms<'_>) -> R
         said: RefCell::default(),
     };
 
-    let started = Instant::now();
     let follow = async {
         admission.clusters.first_answer().await?;
         admission.requests.first_answer().await?;

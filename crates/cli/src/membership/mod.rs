@@ -3,6 +3,7 @@
 pub mod accept;
 pub mod importing;
 pub mod join;
+pub mod namesake;
 pub mod ticket;
 
 use std::io::Write;

@@ -273,7 +273,7 @@ pub fn relayed(scene: &Scene, condition: &Value, manifest: Option<Subject>) -> O
         }
         None => {
             let remedy = format!(
-                "Correct what it names, and deliver it again. `muster get work {} --cluster {}` shows every manifest.",
+                "Correct what it names, on the cluster or in the manifest; the agent keeps trying. `muster get work {} --cluster {}` shows every manifest.",
                 word(&work.id.name),
                 word(&work.id.namespace)
             );
