@@ -12,8 +12,9 @@ async fn every_example_is_delivered_shown_and_deleted() {
     let name = &rig.name;
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../../examples")).unwrap();
     let examples = examples.map(|entry| entry.unwrap().file_name().into_string().unwrap());
-    // That one is for the hub.
-    let examples: Vec<_> = examples.filter(|it| it != "addon").collect();
+    // Those are for the hub or for a registry, and the manual's tests run them.
+    let examples: Vec<_> =
+        examples.filter(|it| !["addon", "bundle", "catalog", "demo"].contains(&it.as_str())).collect();
     assert!(examples.contains(&"hello".into()));
     for example in &examples {
         // No pod can run here.

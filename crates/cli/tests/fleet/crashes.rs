@@ -107,16 +107,20 @@ async fn an_add_on_comes_and_goes_with_a_crash_after_any_write() {
     let made = async |resource| {
         rig.hub.list(Scope::all(resource).labelled(format!("{ADDON_NAME}={name}"))).await.len()
     };
+    let mut requests = 0;
     let [hub, agent] = while_crashing(&rig, async {
         muster(&rig.hub, &format!("addon enable {name} --to {name} --timeout 3m")).await.ok();
         rig.cluster.until(SECRET, &credentials, |it| it["data"]["tls.crt"].is_string()).await;
-        assert_eq!([made(WORK).await, made(CSR).await], [1, 1]);
+        assert_eq!(made(WORK).await, 1);
+        requests = made(CSR).await;
         rig.hub.delete(MEMBER, &rig.at(name)).await;
         rig.hub.until_gone(MEMBER, &rig.at(name)).await;
         rig.cluster.until_gone(SECRET, &credentials).await;
     })
     .await;
     assert!(hub >= 3 && agent >= 3, "the hub was killed {hub} times and the agent {agent}");
+    // An add-on's key is stored with its certificate, so a crash before that costs one more request.
+    assert!((1..=agent + 1).contains(&requests), "{requests} requests for {agent} crashes");
     assert_settled(&rig).await;
     assert_eq!([made(WORK).await, made(ROLE_BINDING).await], [0, 0]);
     assert!(rig.cluster.get(CONFIG_MAP, &rig.at("a")).await.is_null());
