@@ -67,6 +67,9 @@ enum Other {
     Scale {
         #[arg(default_values_t = [100, 1000, 10_000])]
         sizes: Vec<usize>,
+        /// Past this many clusters, heartbeats are five minutes apart instead of one
+        #[arg(long, value_name = "COUNT", default_value_t = 3000)]
+        quick_hearts: usize,
     },
     /// Keep a fleet changing, and show what its processes hold as time passes
     Soak {
@@ -91,7 +94,9 @@ async fn main() -> Result {
     match other {
         None => measure(&scenarios, given).await,
         Some(Other::Planes) => stage::keep_planes().await,
-        Some(Other::Scale { sizes }) => Box::pin(fleet::scale::measure(&sizes)).await,
+        Some(Other::Scale { sizes, quick_hearts }) => {
+            Box::pin(fleet::scale::measure(&sizes, quick_hearts)).await
+        }
         Some(Other::Soak { minutes }) => Box::pin(fleet::soak::measure(minutes)).await,
         Some(Other::Why) => why::measure(),
         Some(Other::Causes { cluster }) => causes::measure(&cluster).await,

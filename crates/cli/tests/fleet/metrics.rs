@@ -1,16 +1,14 @@
 //! The hub's metrics, as a scraper sees them.
 
-use std::time::Duration;
-
-use muster_api::Key;
 use muster_api::builtin::{CSR, NAMESPACE};
 use muster_api::csr::{Csr, Progress};
 use muster_api::names::place::METRICS_ROLE;
 use muster_fleet::registration::subject::Certificate;
 use muster_lab::programs::Program;
-use muster_runtime::{Scope, account};
+use muster_runtime::Scope;
 use serde_json::{Value, json};
 
+use crate::support::scraper::{Scraper, token_of};
 use crate::support::*;
 
 const RULES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../deploy/prometheus/alerts.yaml");
@@ -53,59 +51,6 @@ async fn until_prometheus_finds(rig: &Rig, token: &str, queries: &[&str]) {
     .await;
     assert_eq!(ask("metadata", "").await.unwrap()["rest_client_requests_total"][0]["type"], "counter");
     rig.kill(PROMETHEUS).await;
-}
-
-/// A token of a new ServiceAccount, which is bound to the scrapers' role if it `may_scrape`.
-async fn token_of(rig: &Rig, name: &str, may_scrape: bool) -> String {
-    let key = Key::new("default", format!("{}-{name}", rig.name));
-    if may_scrape {
-        rig.hub
-            .apply(&account::binding(&key.name, &Key::global(METRICS_ROLE), &[account::subject(&key)]))
-            .await;
-    }
-    rig.hub.apply(&account::service_account(&key)).await;
-    account::token(&rig.hub.client, &key, Duration::from_secs(3600)).await.unwrap().token
-}
-
-struct Scraper {
-    client: reqwest::Client,
-    port: u16,
-}
-
-impl Scraper {
-    /// Without a certificate to trust, it takes the hub's self-signed one.
-    fn of(rig: &Rig, process: &str, trusted: Option<&str>) -> Self {
-        let builder = reqwest::Client::builder().no_proxy();
-        let builder = match trusted {
-            Some(pem) => builder.tls_certs_only([reqwest::Certificate::from_pem(pem.as_bytes()).unwrap()]),
-            None => builder.tls_danger_accept_invalid_certs(true),
-        };
-        Self { client: builder.build().unwrap(), port: rig.metrics_port(process) }
-    }
-
-    async fn get(&self, path: &str, token: Option<&str>) -> (u16, String) {
-        let request = self.client.get(format!("https://127.0.0.1:{}{path}", self.port));
-        let response = token
-            .into_iter()
-            .fold(request, |request, token| request.bearer_auth(token))
-            .send()
-            .await
-            .unwrap();
-        (response.status().as_u16(), response.text().await.unwrap())
-    }
-
-    /// Returns the first scrape that has all these lines.
-    async fn until(&self, token: &str, lines: &[&str]) -> String {
-        eventually(&format!("{lines:?}"), async || {
-            let (_, text) = self.get("/metrics", Some(token)).await;
-            if lines.iter().all(|line| text.lines().any(|shown| shown == *line)) {
-                Ok(text)
-            } else {
-                Err(text)
-            }
-        })
-        .await
-    }
 }
 
 #[tokio::test]

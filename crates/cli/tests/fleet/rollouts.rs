@@ -17,6 +17,7 @@ use muster_runtime::account::{binding, subject};
 use muster_runtime::seal::{PrivateKey, open_secret};
 use serde_json::{Value, json};
 
+use crate::support::scraper::{Scraper, token_of};
 use crate::support::*;
 use stage::*;
 
@@ -104,6 +105,44 @@ async fn works_follow_the_template_and_the_decisions_and_survive_what_cannot_be_
     hub.until_gone(SET, &web).await;
     assert_eq!(stage.versions().await, "");
     assert_eq!(hub.list(Scope::all(revision::RESOURCE).within(&rig.name)).await, [Value::Null; 0]);
+    stage.tidy().await;
+}
+
+#[tokio::test]
+async fn a_change_to_a_cluster_wakes_a_set_only_if_it_alters_the_work() {
+    let stage = Stage::new("ab").await;
+    let (rig, hub) = (&stage.rig, &stage.rig.hub);
+    let label =
+        async |labels| hub.patch(CLUSTER, &stage.cluster('a'), json!({"metadata": {"labels": labels}})).await;
+    let merge = json!({"data": {"version": {"$label": "letter"}}});
+    let variations = json!({"version": 1, "variations": [{"target": {"kind": "ConfigMap"}, "merge": merge}]});
+    stage.choose("p", "ab").await;
+    hub.apply(&stage.set("1", all(), json!({VARIATIONS: variations.to_string()}))).await;
+    stage.until_versions("aa bb").await;
+    rig.assert_quiet().await;
+
+    let (scraper, token) = (Scraper::of(rig, HUB, None), token_of(rig, "scraper", true).await);
+    let handled = async |queue: &str| {
+        let series = format!("workqueue_work_duration_seconds_count{{name=\"{queue}\"}} ");
+        let text = scraper.until(&token, &[]).await;
+        text.lines().find_map(|line| line.strip_prefix(&series)?.parse::<u32>().ok())
+    };
+    eventually("a scrape", async || handled("replica set").await.ok_or("refused")).await;
+    let (looks, sifted) = (handled("replica set").await, handled("target").await);
+    label(json!({"owner": "shop"})).await;
+    eventually("the change to be seen", async || {
+        (handled("target").await > sifted).then_some(()).ok_or("unseen")
+    })
+    .await;
+    rig.assert_quiet().await;
+    assert_eq!(handled("replica set").await, looks);
+
+    label(json!({"letter": "x"})).await;
+    stage.until_versions("ax bb").await;
+    label(json!({"letter": null})).await;
+    stage.until("ClustersRefused", "has no label").await;
+    label(json!({"letter": "a"})).await;
+    stage.until_versions("aa bb").await;
     stage.tidy().await;
 }
 

@@ -24,7 +24,7 @@ pub struct Lane {
 }
 
 /// What a chosen cluster should have.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Target {
     /// The hash of its work's content, or why it cannot have one.
     pub content: Result<String, String>,

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 
 use muster_api::Key;
 use muster_api::replica_set::{ManifestWorkReplicaSet, ReplicaSetStatus};
-use muster_fleet::rollout::plan::Target;
 use muster_fleet::rollout::progress::Stopwatch;
 use muster_fleet::rollout::render::Blueprint;
 use muster_fleet::rollout::report::Mark;
 use muster_fleet::rollout::revision::Revision;
 
 use super::Topic;
+use super::targets::Targets;
 
 /// A cluster that moves from one decision to another can be in neither for a moment.
 const LEAVING_GRACE: Duration = Duration::from_secs(1);
@@ -22,9 +22,9 @@ const STATUS_PAUSE: Duration = Duration::from_millis(500);
 #[derive(Default)]
 pub(super) struct Memory {
     pub interests: BTreeSet<Topic>,
-    /// Each with a digest of what it was worked out from.
+    /// With a digest of what it was worked out from.
     blueprint: Option<(u64, Prepared)>,
-    pub targets: HashMap<String, (u64, Target)>,
+    pub targets: Targets,
     pub stopwatch: Stopwatch,
     unwanted_since: HashMap<Key, Instant>,
     pub reported: Option<Instant>,

@@ -7,6 +7,7 @@ mod history;
 mod memory;
 mod set;
 mod sources;
+mod targets;
 mod works;
 
 use std::collections::{BTreeSet, HashMap};
@@ -37,6 +38,8 @@ const WORKERS: usize = 8;
 #[derive(Clone)]
 pub struct Waker {
     queue: Queue<Key>,
+    /// Clusters that have changed in something that works are rendered from.
+    changed: Queue<Key>,
     interests: Arc<Mutex<HashMap<Topic, BTreeSet<Key>>>>,
 }
 
@@ -49,12 +52,12 @@ enum Topic {
 
 impl Waker {
     pub fn new() -> Self {
-        Self { queue: Queue::new("replica set"), interests: Arc::default() }
+        Self { queue: Queue::new("replica set"), changed: Queue::new("target"), interests: Arc::default() }
     }
 
     pub fn cluster(&self, change: &Change<ManagedCluster>) {
         if change.old.map(render::facts) != change.new.map(render::facts) {
-            self.wake(&Topic::Cluster(change.key.name.clone()));
+            self.changed.add(change.key.clone());
         }
     }
 
@@ -158,6 +161,10 @@ impl Rollouts<'_> {
                 health.ready("rollouts");
                 tokio::join!(
                     waker.queue.run(WORKERS, stop, async |key: Key| Box::pin(this.reconcile(&key)).await),
+                    waker.changed.run(1, stop, async |key: Key| {
+                        this.sift(&key);
+                        Ok(None)
+                    }),
                     expiry.run(2, stop, async |key: Key| this.expire(&key).await),
                 );
             }

@@ -1,6 +1,6 @@
 //! One look at one set: read, plan, write the works, and report.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,12 +11,10 @@ use muster_api::names::finalizer::REPLICA_SET as FINALIZER;
 use muster_api::replica_set::{CascadePolicy, ManifestWorkReplicaSet, ReplicaSetStatus};
 use muster_api::{Key, Meta};
 use muster_fleet::rollout::plan::{self, Lane, Observed, Target};
-use muster_fleet::rollout::progress::Gauge;
 use muster_fleet::rollout::render;
 use muster_fleet::rollout::report::{Mark, Phase, Report, last_complete};
 use muster_fleet::rollout::revision::{COMPLETE, HALTED, Record, Rollback};
 use muster_fleet::rollout::{approval, choice, label_of};
-use muster_fleet::work::features;
 use muster_runtime::{Error, Request, Result};
 use serde_json::json;
 
@@ -48,7 +46,7 @@ impl Controller<'_> {
         match set {
             Some(set) if !set.metadata.is_deleting() => {
                 let outcome = self.tend(set, &mut memory).await;
-                let rest = PAUSE_PER_CLUSTER.mul_f64(memory.targets.len() as f64);
+                let rest = PAUSE_PER_CLUSTER.mul_f64(memory.targets.known.len() as f64);
                 self.memories.lock().insert(key.clone(), memory);
                 tokio::time::sleep(rest).await;
                 Ok(outcome?.map(|pause| pause.saturating_sub(rest)))
@@ -145,6 +143,7 @@ impl Controller<'_> {
             None => return Ok(None),
         };
         let fingerprint = render::fingerprint(secrets.values().map(Arc::as_ref));
+        memory.targets.fingerprint.clone_from(&fingerprint);
         let order = Order { set: meta, blueprint: &blueprint, secrets: &secrets, fingerprint: &fingerprint };
         let mark = Mark { number: record.revision, hash: &hash };
         let mut report = Report::new(&set, mark, Timestamp::now());
@@ -221,7 +220,8 @@ impl Controller<'_> {
             let approvals = gated.then(|| approval::given(meta, record.revision));
             let observed = Observed { set, hash, lanes, works: &works, approvals };
             let target = |cluster: &str| {
-                let target = self.target(set, order, cluster, &mut memory.targets);
+                let found = self.shared.clusters.get(&Key::global(cluster)).ok().flatten();
+                let target = memory.targets.of(set, order.blueprint, cluster, found.as_deref());
                 Target { content: refused.get(cluster).cloned().map_or(target.content, Err), ..target }
             };
             let mut plan = plan::plan(&observed, target, &mut memory.stopwatch, Timestamp::now());
@@ -231,7 +231,7 @@ impl Controller<'_> {
                 let chosen =
                     |cluster: &str| plan.courses.iter().any(|course| course.clusters.contains_key(cluster));
                 if plan.courses.len() == lanes.len() {
-                    memory.targets.retain(|cluster, _| chosen(cluster));
+                    memory.targets.known.retain(|cluster, _| chosen(cluster));
                     memory.stopwatch.retain(chosen);
                 }
                 let (due, grace) = memory.unwanted(&plan.unwanted);
@@ -269,29 +269,6 @@ impl Controller<'_> {
                 error = Some(failure);
             }
         }
-    }
-
-    /// What a cluster should have. It is rendered again only when something that goes into it changes.
-    fn target(
-        &self,
-        set: &ManifestWorkReplicaSet,
-        order: &Order,
-        name: &str,
-        known: &mut HashMap<String, (u64, Target)>,
-    ) -> Target {
-        let cluster = self.shared.clusters.get(&Key::global(name)).ok().flatten();
-        let inputs = (&order.blueprint.hash, order.fingerprint, cluster.as_deref().map(render::facts));
-        let inputs = muster_fleet::digest(&inputs);
-        if let Some((_, target)) = known.get(name).filter(|(from, _)| *from == inputs) {
-            return target.clone();
-        }
-        let reports_health = cluster.as_ref().is_some_and(|cluster| features::has(cluster, features::HEALTH));
-        let target = Target {
-            content: order.blueprint.render(cluster.as_deref(), order.fingerprint).map(|work| work.content),
-            gauge: Gauge::choose(&set.spec.manifest_work_template, reports_health),
-        };
-        known.insert(name.into(), (inputs, target.clone()));
-        target
     }
 
     /// Reports why the set's works are being left as they are.

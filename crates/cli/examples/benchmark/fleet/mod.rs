@@ -37,8 +37,6 @@ use crate::works::map;
 
 const AGENT_ID: &str = "load";
 const ZONES: usize = 10;
-/// On two cores, an API server has no time for more clusters than this at a heartbeat a minute.
-const SLOW_HEARTS_FROM: usize = 8700;
 const JOINING_AT_ONCE: usize = 32;
 /// Of the rollout, its placement and their binding.
 const HOME: &str = "default";
@@ -135,21 +133,22 @@ impl<'a> Fleet<'a> {
         self.members.borrow_mut()[number].running.take();
     }
 
-    /// Returns once that many are available and have the rollout's work.
-    pub async fn grow(&self, size: usize) -> Result {
+    /// Returns once that many are available and have the rollout's work. A fleet of more than `quick_hearts` has
+    /// its leases lengthened.
+    pub async fn grow(&self, size: usize, quick_hearts: usize) -> Result {
         let (started, mut slowed) = (Instant::now(), 0);
         while self.size() < size {
             self.available.until((self.size() + 1).saturating_sub(JOINING_AT_ONCE)).await?;
             self.add().await?;
-            if self.size() > SLOW_HEARTS_FROM {
-                self.slow_hearts(&mut slowed, self.size() - JOINING_AT_ONCE).await;
+            if self.size() > quick_hearts {
+                self.slow_hearts(&mut slowed, self.size().saturating_sub(JOINING_AT_ONCE)).await;
             }
             if self.size().is_multiple_of(500) {
                 eprintln!("{} agents after {} s", self.size(), started.elapsed().as_secs());
             }
         }
         self.available.until(size).await?;
-        if size > SLOW_HEARTS_FROM {
+        if size > quick_hearts {
             self.slow_hearts(&mut slowed, size).await;
         }
         self.delivered.until(size).await

@@ -4,8 +4,10 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use muster_api::cluster::ManagedCluster;
+use muster_api::names::label::REPLICA_SET;
+use muster_api::work::ManifestWork;
 use muster_api::{Key, Kind};
-use muster_runtime::Request;
+use muster_runtime::{Request, Scope};
 use serde_json::json;
 use tokio::process::Command;
 use tokio::time::sleep;
@@ -13,7 +15,7 @@ use tokio::time::sleep;
 use super::{Fleet, ZONES, hostile, name, node};
 use crate::stage::{HUB, Stage};
 use crate::subject::Metrics;
-use crate::timing::{repeat, row, until, within_limit};
+use crate::timing::{repeat, row, send_all, until, within_limit};
 use crate::works::{Works, map};
 use crate::{Result, process};
 
@@ -37,13 +39,13 @@ struct Spent {
     requests: u64,
 }
 
-pub async fn measure(sizes: &[usize]) -> Result {
+pub async fn measure(sizes: &[usize], quick_hearts: usize) -> Result {
     let stage = Stage::start(false).await?;
     eprintln!("the hub's kubeconfig is {}", stage.planes[0].kubeconfig.display());
     let fleet = Fleet::new(&stage).await?;
     let grow = async {
         for &size in sizes {
-            Box::pin(Round { fleet: &fleet, size }.measure()).await?;
+            Box::pin(Round { fleet: &fleet, size }.measure(quick_hearts)).await?;
         }
         Ok(())
     };
@@ -56,9 +58,12 @@ struct Round<'a> {
 }
 
 impl Round<'_> {
-    async fn measure(&self) -> Result {
+    async fn measure(&self, quick_hearts: usize) -> Result {
         let (fleet, added) = (self.fleet, self.size.saturating_sub(self.fleet.size()));
-        self.row("joining, with a profile and a work", self.spend(fleet.grow(self.size)).await?.each(added));
+        self.row(
+            "joining, with a profile and a work",
+            self.spend(fleet.grow(self.size, quick_hearts)).await?.each(added),
+        );
         // The last looks at the rollout and its placement.
         sleep(Duration::from_secs(5)).await;
 
@@ -172,7 +177,22 @@ impl Round<'_> {
         let relabel = async |number| {
             label(number, json!({"zone": format!("z{}", (number + size.ilog10() as usize) % ZONES)})).await
         };
-        self.change("one cluster moves between placements", idle, (4, 2500), relabel).await?;
+        self.change("one cluster moves between placements", idle, (10, 2500), relabel).await?;
+        let take_work = async |number| {
+            let scope = Scope::all(ManifestWork::RESOURCE).within(&name(number)).labelled(REPLICA_SET);
+            let works = fleet.hub.list::<ManifestWork>(&scope).await?;
+            let delete = |it: &ManifestWork| {
+                Request::delete(ManifestWork::RESOURCE, &it.metadata.key(), &it.metadata.uid)
+            };
+            send_all(&fleet.hub, works.iter().map(delete)).await
+        };
+        self.change(
+            "one cluster loses its work of the rollout, and gets it back",
+            idle,
+            (3, 10_000),
+            take_work,
+        )
+        .await?;
         let cluster = name(size - 1);
         let works = Works::new(&fleet.hub, &cluster);
         self.row("one work, to Applied", works.cache.during(works.singles()).await?);

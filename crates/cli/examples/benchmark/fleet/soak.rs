@@ -30,7 +30,7 @@ pub async fn measure(minutes: u32) -> Result {
     stage.lab.spawn(AGENT, stage.join(REAL)?)?;
     let (fleet, cluster) = (Fleet::new(&stage).await?, connect(&stage.planes[1].kubeconfig).await?);
     let soak = async {
-        fleet.grow(SIZE).await?;
+        fleet.grow(SIZE, SIZE).await?;
         fleet.delivered.until(SIZE + 1).await?;
         let (mut dice, mut clock) = (fastrand::Rng::with_seed(1), interval(STEP));
         clock.set_missed_tick_behavior(MissedTickBehavior::Delay);

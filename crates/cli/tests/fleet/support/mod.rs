@@ -6,6 +6,7 @@ pub mod crash;
 pub mod proxy;
 mod rig;
 mod run;
+pub mod scraper;
 
 use std::time::{Duration, Instant};
 
