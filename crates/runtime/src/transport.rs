@@ -13,6 +13,7 @@ use bytes::Bytes;
 use http::{Request, Response, Uri};
 use http_body_util::Full;
 use hyper_rustls::{FixedServerNameResolver, HttpsConnectorBuilder};
+use hyper_util::client::legacy::Error as PoolError;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
 use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::Matcher;
@@ -45,7 +46,8 @@ pub(crate) struct Transport {
 /// One connection, reopened when it breaks.
 pub(crate) struct Link {
     stack: Stack,
-    opened: OnceCell<()>,
+    /// Set by the first answer, and replaced when the server cannot be dialled.
+    opened: Mutex<Arc<OnceCell<()>>>,
     /// Each watch holds a clone, which is how they are counted.
     watches: Arc<()>,
 }
@@ -90,23 +92,29 @@ impl Transport {
 
 impl Link {
     fn new(stack: Stack) -> Arc<Self> {
-        Arc::new(Self { stack, opened: OnceCell::new(), watches: Arc::new(()) })
+        Arc::new(Self { stack, opened: Mutex::default(), watches: Arc::new(()) })
     }
 
     pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Body>, BoxError> {
         // Until a handshake has shown that the server speaks HTTP/2, the pool would dial once for
         // each waiting request. So the first request goes alone.
         let (mut request, mut response) = (Some(request), None);
-        self.opened
+        let opened = self.opened.lock().clone();
+        opened
             .get_or_try_init(async || {
                 response = Some(self.stack.clone().oneshot(request.take().unwrap_or_default()).await?);
                 Ok::<_, BoxError>(())
             })
             .await?;
-        match response {
-            Some(response) => Ok(response),
-            None => self.stack.clone().oneshot(request.unwrap_or_default()).await,
+        if let Some(response) = response {
+            return Ok(response);
         }
+        self.stack.clone().oneshot(request.unwrap_or_default()).await.inspect_err(|error| {
+            let mut current = self.opened.lock();
+            if error.downcast_ref().is_some_and(PoolError::is_connect) && Arc::ptr_eq(&current, &opened) {
+                *current = Arc::default();
+            }
+        })
     }
 }
 
@@ -166,4 +174,43 @@ where
             .map_response(|response: Response<_>| response.map(Body::new))
             .service(pool),
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use futures::FutureExt;
+    use futures::future::join_all;
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_server_that_was_away_is_dialled_once_however_many_requests_wait() {
+        crate::https::install_provider();
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
+        tokio::spawn(
+            axum::serve(listener, Router::new().fallback(async || [("connection", "close")])).into_future(),
+        );
+        // The first dial is answered, the second is refused, and the rest hang.
+        let dials = Arc::new(AtomicUsize::new(0));
+        let dial = tower::service_fn({
+            let dials = dials.clone();
+            move |uri| match dials.fetch_add(1, Ordering::Relaxed) {
+                0 => HttpConnector::new().oneshot(uri).map(|done| done.map_err(BoxError::from)).boxed(),
+                1 => std::future::ready(Err("refused".into())).boxed(),
+                _ => std::future::pending().boxed(),
+            }
+        });
+        let tls = rustls::ClientConfig::builder().with_root_certificates(rustls::RootCertStore::empty());
+        let link = Link::new(stack(&config, &tls.with_no_client_auth(), dial).unwrap());
+
+        assert!(link.send(Request::default()).await.is_ok());
+        assert!(link.send(Request::default()).await.is_err());
+        let waiting = join_all((0..5).map(|_| link.send(Request::default())));
+        assert!(tokio::time::timeout(Duration::from_millis(100), waiting).await.is_err());
+        assert_eq!(dials.load(Ordering::Relaxed), 3);
+    }
 }

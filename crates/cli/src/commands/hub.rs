@@ -7,7 +7,9 @@ use muster_api::Resource;
 use muster_fleet::admission::registration::Address;
 use muster_fleet::admission::shape::MANIFEST_LIMIT;
 use muster_hub::{Options, admission};
+use muster_runtime::Client;
 use muster_runtime::health::listen;
+use tokio::net::TcpListener;
 
 use crate::delivery::wait::duration;
 use crate::global::Global;
@@ -30,7 +32,7 @@ pub struct Args {
     /// Also delete this kind from a leaving cluster's namespace, after add-ons and works; repeats
     #[arg(long, value_name = "GROUP/VERSION/RESOURCE", value_delimiter = ',', value_parser = resource)]
     cleanup_resource: Vec<Resource>,
-    /// Where to serve the admission and conversion webhooks; with port 0 a free one is chosen
+    /// Where to serve the admission and conversion webhooks; port 0 means the one last used, or else a free one
     #[arg(long, value_name = "IP:PORT", default_value = "127.0.0.1:0")]
     webhook_address: SocketAddr,
     /// How the API server reaches that; a host NAME.NAMESPACE.svc means a Service [default: the address]
@@ -70,26 +72,37 @@ pub fn direct(listener: SocketAddr) -> Address {
     Address { host: host.to_string(), port: listener.port() }
 }
 
+/// A new address changes the add-ons' CRD, whereupon the API server ends every agent's watch of them.
+async fn listen_for_webhooks(client: &Client, address: SocketAddr) -> Result<TcpListener, Problem> {
+    if address.port() == 0
+        && let Some(last) = admission::last_address(client).await
+        && let Ok(listener) = listen(SocketAddr::new(address.ip(), last.port)).await
+    {
+        return Ok(listener);
+    }
+    listen(address).await.map_err(|error| busy(error, "--webhook-address"))
+}
+
 pub async fn run(args: Args, global: &Global) -> Result<(), Problem> {
     let user = |user: String| {
         if user == "join-token" { muster_fleet::registration::approval::bootstrap_user() } else { user }
     };
-    let webhooks = listen(args.webhook_address).await.map_err(|error| busy(error, "--webhook-address"))?;
-    let bound = webhooks.local_addr().map_err(Problem::failed)?;
-    let options = Options {
-        admission: admission::Options {
-            address: args.webhook_url.unwrap_or_else(|| direct(bound)),
-            authority_lifetime: args.webhook_ca_lifetime,
-            manifest_limit: args.manifest_limit,
-        },
-        lease_duration: args.role.leader_lease.unwrap_or(LEADER_LEASE),
-        auto_approve: args.auto_approve.into_iter().map(user).collect(),
-        cleanup: args.cleanup_resource,
-        census: Default::default(),
-    };
     let right = serde_json::json!({"group": muster_api::cluster::GROUP, "resource": "managedclusters", "verb": "patch"});
     let role = Role { name: "hub", installer: "init", account: muster_hub::install::hub_account(), right };
     role.run(&args.role, global, async |client, health, stop| {
+        let webhooks = listen_for_webhooks(client, args.webhook_address).await?;
+        let bound = webhooks.local_addr().map_err(Problem::failed)?;
+        let options = Options {
+            admission: admission::Options {
+                address: args.webhook_url.unwrap_or_else(|| direct(bound)),
+                authority_lifetime: args.webhook_ca_lifetime,
+                manifest_limit: args.manifest_limit,
+            },
+            lease_duration: args.role.leader_lease.unwrap_or(LEADER_LEASE),
+            auto_approve: args.auto_approve.into_iter().map(user).collect(),
+            cleanup: args.cleanup_resource,
+            census: Default::default(),
+        };
         let metrics = args.metrics.open(client, &options.census).await?;
         tokio::select! {
             () = muster_hub::run(client, &options, webhooks, health, stop) => Ok(()),

@@ -181,6 +181,13 @@ impl Target<'_> {
     }
 }
 
+impl Address {
+    /// Where a webhook's `clientConfig` leads, unless it names a Service.
+    pub fn of(client_config: &Value, hook: Hook) -> Option<Self> {
+        client_config["url"].as_str()?.strip_suffix(hook.path())?.parse().ok()
+    }
+}
+
 impl FromStr for Address {
     type Err = &'static str;
 

@@ -20,6 +20,7 @@ use muster_api::builtin::{CONFIG_MAP, NAMESPACE};
 use muster_api::data::ConfigMap;
 use muster_fleet::admission::registration::Address;
 use muster_runtime::{Cache, Client, Scope, https};
+pub use registrar::last_address;
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 

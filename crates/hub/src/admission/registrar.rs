@@ -10,7 +10,7 @@ use futures::future::{join_all, select_all, try_join_all};
 use muster_api::builtin::{CLUSTER_ROLE_BINDING, CRD, LEASE};
 use muster_api::names::place;
 use muster_api::{Key, Resource};
-use muster_fleet::admission::registration::{Enforcer, Hook, PROBE_LABEL, Target};
+use muster_fleet::admission::registration::{Address, Enforcer, Hook, PROBE_LABEL, Target};
 use muster_runtime::account::manifest;
 use muster_runtime::health::Health;
 use muster_runtime::{Backoff, Cache, Client, Error, Request, Result, Scope};
@@ -60,6 +60,13 @@ struct Registrar<'a> {
     retry: Option<Instant>,
     retries: Backoff,
     opened: bool,
+}
+
+/// Where the last leader served the webhooks, if that can be learnt at once.
+pub async fn last_address(client: &Client) -> Option<Address> {
+    let (hook, key) = (Hook::Probe, Key::global(Hook::Probe.name()));
+    let stored = timeout(Duration::from_secs(5), client.get::<Registered>(hook.configuration(), &key)).await;
+    Address::of(&stored.ok()?.ok()??.webhooks[0]["clientConfig"], hook)
 }
 
 impl Admission {

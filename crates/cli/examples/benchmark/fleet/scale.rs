@@ -133,26 +133,29 @@ impl Round<'_> {
         ))
     }
 
-    /// The hub's CPU for a change to one cluster, less what it spends in that time anyway: `idle` a second.
+    /// The hub's CPU in the `window` after a change to one cluster, less what it spends in that time anyway: `idle` a
+    /// second. The `pause` that follows is left out, since the heartbeats in it would drown a small cost.
     async fn change(
         &self,
         what: &str,
         idle: f64,
-        (count, pause): (usize, u64),
+        (count, window, pause): (usize, u64, u64),
         make: impl AsyncFn(usize) -> Result,
     ) -> Result {
-        let (started, before) = (Instant::now(), process::exact_cpu(self.pid(HUB)?)?);
+        let mut spent = 0.0;
         for number in 0..count {
+            let (started, before) = (Instant::now(), process::exact_cpu(self.pid(HUB)?)?);
             make(number).await?;
+            sleep(Duration::from_millis(window)).await;
+            spent += process::exact_cpu(self.pid(HUB)?)? - before - idle * started.elapsed().as_secs_f64();
             sleep(Duration::from_millis(pause)).await;
         }
-        let spent = process::exact_cpu(self.pid(HUB)?)? - before - idle * started.elapsed().as_secs_f64();
         self.row(what, format!("hub {:.2} CPU-ms", spent * 1000.0 / count as f64));
         Ok(())
     }
 
     async fn changes(&self, idle: f64) -> Result {
-        let (fleet, size, quick) = (self.fleet, self.size, (self.size.min(100), 20));
+        let (fleet, size, quick) = (self.fleet, self.size, (self.size.min(100), 20, 0));
         let label = async |number, labels| {
             let patch = json!({"metadata": {"labels": labels}});
             Ok(fleet
@@ -177,7 +180,7 @@ impl Round<'_> {
         let relabel = async |number| {
             label(number, json!({"zone": format!("z{}", (number + size.ilog10() as usize) % ZONES)})).await
         };
-        self.change("one cluster moves between placements", idle, (10, 2500), relabel).await?;
+        self.change("one cluster moves between placements", idle, (10, 300, 2200), relabel).await?;
         let take_work = async |number| {
             let scope = Scope::all(ManifestWork::RESOURCE).within(&name(number)).labelled(REPLICA_SET);
             let works = fleet.hub.list::<ManifestWork>(&scope).await?;
@@ -189,7 +192,7 @@ impl Round<'_> {
         self.change(
             "one cluster loses its work of the rollout, and gets it back",
             idle,
-            (3, 10_000),
+            (3, 10_000, 0),
             take_work,
         )
         .await?;

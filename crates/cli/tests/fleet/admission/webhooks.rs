@@ -109,6 +109,8 @@ async fn writes_pass_while_the_hub_is_down_and_a_standby_takes_over() {
     let (hub, place) = (&rig.hub, format!("default/{}", rig.name));
     rig.start_hub("").await;
     until_answering(hub).await;
+    let definition = async || hub.get(CRD, &ALPHA.to_string()).await["metadata"]["generation"].take();
+    let before = definition().await;
     rig.kill(HUB).await;
     let invalid =
         json!({"metadata": {"namespace": "default", "finalizers": ["example.com/hold"]}, "spec": {}});
@@ -126,6 +128,7 @@ async fn writes_pass_while_the_hub_is_down_and_a_standby_takes_over() {
     let restart_and_fail_over = async {
         rig.start_hub("").await;
         until_answering(hub).await;
+        assert_eq!(definition().await, before, "a change to the CRD ends every agent's watch of add-ons");
         rig.spawn("muster-standby", &format!("hub --kubeconfig {} --manifest-limit 200", rig.account(HUB)));
         rig.until_logged("muster-standby", "the webhooks have a certificate").await;
         rig.kill(HUB).await;
