@@ -188,7 +188,6 @@ mod tests {
 
     #[tokio::test]
     async fn a_server_that_was_away_is_dialled_once_however_many_requests_wait() {
-        crate::https::install_provider();
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let config = kube::Config::new(format!("http://{}", listener.local_addr().unwrap()).parse().unwrap());
         tokio::spawn(
@@ -204,7 +203,11 @@ mod tests {
                 _ => std::future::pending().boxed(),
             }
         });
-        let tls = rustls::ClientConfig::builder().with_root_certificates(rustls::RootCertStore::empty());
+        let tls =
+            rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
+                .with_safe_default_protocol_versions()
+                .unwrap()
+                .with_root_certificates(rustls::RootCertStore::empty());
         let link = Link::new(stack(&config, &tls.with_no_client_auth(), dial).unwrap());
 
         assert!(link.send(Request::default()).await.is_ok());

@@ -328,9 +328,15 @@ async fn a_work_costs_the_fewest_requests_that_it_can() {
     let rig = ready().await;
     rig.deliver("warm", &[map(&rig, "warm", "1")], json!({})).await;
     rig.assert_quiet().await;
-    let tally = || {
+    let tally = async || {
         let ours = ["manifestworks", "appliedmanifestworks", "configmaps"];
-        let requests = rig.requests();
+        // A request is logged after its effect can be seen.
+        let mut requests = Vec::new();
+        eventually("the audit logs", async || {
+            requests.extend(rig.requests().into_iter().filter(|request| ours.contains(&&*request.resource)));
+            if requests.len() < 90 { Err(requests.len()) } else { Ok(()) }
+        })
+        .await;
         ours.map(|resource| requests.iter().filter(|request| request.resource == resource).count())
     };
     for work in 0..10 {
@@ -346,11 +352,11 @@ async fn a_work_costs_the_fewest_requests_that_it_can() {
             .until(RECORD, text(&record["metadata"]["name"]), |record| record["status"].is_object())
             .await;
     }
-    assert_eq!(tally(), [20, 20, 50]);
+    assert_eq!(tally().await, [20, 20, 50]);
     for work in 0..10 {
         withdraw(&rig, &format!("w{work}")).await;
     }
-    assert_eq!(tally(), [20, 20, 50]);
+    assert_eq!(tally().await, [20, 20, 50]);
 }
 
 #[tokio::test]

@@ -140,7 +140,7 @@ async fn a_change_to_a_cluster_wakes_a_set_only_if_it_alters_the_work() {
     label(json!({"letter": "x"})).await;
     stage.until_versions("ax bb").await;
     label(json!({"letter": null})).await;
-    stage.until("ClustersRefused", "has no label").await;
+    stage.until("RollingOut", "has no label").await;
     label(json!({"letter": "a"})).await;
     stage.until_versions("aa bb").await;
     stage.tidy().await;
