@@ -203,12 +203,8 @@ mod tests {
                 _ => std::future::pending().boxed(),
             }
         });
-        let tls =
-            rustls::ClientConfig::builder_with_provider(rustls::crypto::ring::default_provider().into())
-                .with_safe_default_protocol_versions()
-                .unwrap()
-                .with_root_certificates(rustls::RootCertStore::empty());
-        let link = Link::new(stack(&config, &tls.with_no_client_auth(), dial).unwrap());
+        crate::https::install_provider();
+        let link = Link::new(stack(&config, &config.rustls_client_config().unwrap(), dial).unwrap());
 
         assert!(link.send(Request::default()).await.is_ok());
         assert!(link.send(Request::default()).await.is_err());
